@@ -1,0 +1,63 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+SOURCE := app core coordinator node proto workloads
+
+# The strict editable install links each file by name, so it is redone when the list of files changes.
+FILES := $(shell find $(SOURCE) -type f -not -name '*.pyc' | sort | cksum | cut -d' ' -f1)
+INSTALLED := $(VENV)/.installed-$(FILES)
+
+.PHONY: demo install test test-all test-gpu lint format stubs clean
+
+demo: install
+	$(BIN)/fednode run configs/quickstart.yaml
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) --editable '.[test]' --config-settings editable_mode=strict
+	rm -f $(VENV)/.installed-*
+	touch $@
+
+test: install
+	$(BIN)/pytest -m 'not slow and not gpu'
+
+test-all: install
+	$(BIN)/pytest -m 'not gpu'
+
+test-gpu: install
+	$(BIN)/pytest -m gpu
+
+$(VENV)/.linters: constraints.txt | $(INSTALLED)
+	$(PIP) import-linter mypy ruff types-grpcio types-protobuf types-psutil
+	touch $@
+
+lint: install $(VENV)/.linters .venv-protoc/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p fednode
+	$(BIN)/lint-imports --no-cache
+	$(PROTOC)
+	for stub in build/stubs/fednode/proto/*; do cmp $$stub proto/$${stub##*/} || exit; done
+
+format: $(VENV)/.linters
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+
+# Stubs refuse a runtime older than their generator, so this is the oldest gRPC that pyproject.toml accepts.
+.venv-protoc/ready:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/python -m pip install --quiet --disable-pip-version-check grpcio-tools==1.68.0
+	touch $@
+
+PROTOC := mkdir -p build/stubs && .venv-protoc/bin/python -m grpc_tools.protoc -Ifednode/proto=proto \
+	--python_out=build/stubs --pyi_out=build/stubs --grpc_python_out=build/stubs fednode/proto/fleet.proto
+
+stubs: .venv-protoc/ready
+	$(PROTOC)
+	cp build/stubs/fednode/proto/* proto/
+
+clean:
+	rm -rf $(VENV) .venv-* build *.egg-info

@@ -1,0 +1,104 @@
+"""The commands for other machines."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fednode.cli import flags
+from fednode.core.address import Address
+from fednode.core.errors import InputError
+
+
+def node(
+    connect: Annotated[str, Option(metavar="HOST:PORT", help="The coordinator, which may start later.")],
+    count: Annotated[str, Option(metavar="N|auto", help="Node processes; auto is one per core, or per GPU.")] = "1",
+    device: Annotated[str | None, Option(metavar="cpu|mps|cuda[:I]", help="Offer only this device.")] = None,
+    allow: Annotated[list[str] | None, Option(metavar="MODULE", help="A module or .py file that may be run.")] = None,
+    data: Annotated[Path | None, Option(metavar="PATH", help="Private data, which stays on this node.")] = None,
+    client: Annotated[str | None, Option(metavar="NAME", help="The client whose data that is.")] = None,
+    save_model: Annotated[Path | None, Option(metavar="FILE", help="Where a client keeps the final model.")] = None,
+    name: Annotated[str | None, Option(metavar="TEXT", help="For logs and metrics. Default: the host's.")] = None,
+    pin: Annotated[bool, Option("--pin", help="Pin each node to its own cores, in one NUMA domain.")] = False,
+    patience: Annotated[float | None, Option(metavar="SECONDS", min=0, help="Exit after this long alone.")] = None,
+    proxy: Annotated[str | None, Option(metavar="URL", help="An HTTP proxy to connect through.")] = None,
+    token_file: flags.TokenFile = None,
+    tls_cert: flags.TlsCert = None,
+    tls_key: flags.TlsKey = None,
+    tls_ca: flags.TlsCa = None,
+    module_path: Annotated[list[str] | None, Option(hidden=True)] = None,
+    owned_by: Annotated[str | None, Option(hidden=True)] = None,  # the workload of the `run` that started this
+) -> None:
+    """Compute for a coordinator until its run has finished."""
+    from fednode.core import registry
+    from fednode.core.contract import Site
+    from fednode.core.trust import read_trust
+    from fednode.node import devices, family, process
+    from fednode.node.allowed import Allowed
+    from fednode.node.options import NodeOptions, host_name
+
+    device = devices.check_offer(device) if device else None
+    processes = _count(count, device)
+    _check_site(data, client, save_model, processes)
+    if pin and sys.platform != "linux":
+        raise InputError("pinning nodes to cores works only on Linux")
+    options = NodeOptions(
+        address=Address.parse(connect, "--connect"),
+        trust=read_trust(token_file, None, tls_cert, tls_key, tls_ca),
+        name=name or client or host_name(),
+        device=device,
+        allowed=Allowed(allow or (), module_path or ()),
+        site=Site(client, data, save_model) if client and data else None,
+        pin=pin,
+        proxy=proxy,
+        patience=float("inf") if patience is None else patience,
+    )
+    if owned_by:
+        logging.getLogger("fednode.node").setLevel(logging.WARNING)
+        family.leave(family.run_family(options, processes, registry.find(owned_by).tasks, owned=True))
+    family.leave(
+        process.run_node(options) if processes == 1 else family.run_family(options, processes, "torch", owned=False)
+    )
+
+
+def _count(text: str, device: str | None) -> int:
+    from fednode.core.config import MAX_NODES
+    from fednode.node import devices, host
+
+    if text.lower() != "auto":
+        if not (text.isdecimal() and len(text) < 6 and 0 < int(text) <= MAX_NODES):
+            raise InputError(f"--count is {text}, but should be auto or from 1 to {MAX_NODES}")
+        return int(text)
+    if device == "cuda":
+        return sum(name.startswith("cuda") for name in devices.present())
+    return host.usable_cores() if device in (None, "cpu") else 1
+
+
+def _check_site(data: Path | None, client: str | None, save_model: Path | None, processes: int) -> None:
+    if (data is None) != (client is None):
+        raise InputError("--data and --client go together")
+    if data is None:
+        if save_model:
+            raise InputError("--save-model is for a node with --data and --client")
+    elif not data.exists():
+        raise InputError(f"--data {data} does not exist")
+    elif processes > 1:
+        raise InputError("a node with --data is one client, so --count must be 1")
+    elif save_model and (save_model.exists() or not save_model.parent.is_dir()):
+        raise InputError(f"--save-model {save_model} should be a new file in a folder that exists")
+
+
+def certs(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write the files.")],
+    host: Annotated[list[str] | None, Option(metavar="NAME", help="A name or address that nodes will dial.")] = None,
+    days: Annotated[int, Option(min=1, max=36500, help="How long the certificates last.")] = 825,
+) -> None:
+    """Make the certificates and the token for a private fleet."""
+    from fednode.certificates import make_certificates
+
+    make_certificates(folder, host or (), days)
+    token = f"--token-file {folder / 'token'}"
+    print(f"coordinator: --tls-cert {folder / 'coordinator.pem'} --tls-key {folder / 'coordinator.key'} {token}")
+    print(f"nodes:       --tls-ca {folder / 'ca.pem'} {token}")

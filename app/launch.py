@@ -1,0 +1,157 @@
+"""Putting a run together: its folder, servers, nodes and loop, and taking it apart again."""
+
+import asyncio
+import logging
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import threadpoolctl
+
+from fednode import sizing
+from fednode.coordinator import folder as names
+from fednode.coordinator import plot
+from fednode.coordinator.blobs import BlobStore
+from fednode.coordinator.folder import RunFolder
+from fednode.coordinator.loop import RunLoop
+from fednode.coordinator.status import Status
+from fednode.core import experiment, modules, numerics
+from fednode.core.address import ANY_LOCAL_PORT, Address
+from fednode.core.config import Config
+from fednode.core.contract import Memory, Plan
+from fednode.core.errors import InputError, RunInterrupted
+from fednode.core.trust import Trust
+from fednode.node import host
+from fednode.progress import showing_progress
+from fednode.results import Run
+from fednode.services import Services
+from fednode.threads import LoopThread
+
+log = logging.getLogger(__name__)
+
+DEFAULT_LISTEN = Address("127.0.0.1", 50051)
+
+Watcher = Callable[[Status, Path], AbstractContextManager[object]]  # entered for the length of a run
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Where and how to run a config. Nothing here changes the result."""
+
+    out: Path | None = None
+    nodes: int | None = None
+    listen: Address | None = None  # if given, no node is started
+    http: Address = ANY_LOCAL_PORT
+    trust: Trust = field(default_factory=Trust)
+    progress: bool = False
+    force: bool = False
+    resuming: bool = False
+    watchers: tuple[Watcher, ...] = ()
+
+
+def conduct(config: Config, launch: Launch) -> Run:
+    if launch.listen and launch.nodes is not None:
+        raise InputError("--nodes starts nodes here and --listen waits for others; give one of them")
+    if launch.nodes is None and launch.listen is None and (not config.nodes.simulated or config.turns_away("")):
+        launch = replace(launch, listen=DEFAULT_LISTEN)
+    if launch.listen is None and (reason := config.turns_away("")):
+        raise InputError(f"{reason}, so --nodes does not apply; use --listen")
+    path = launch.out or Path("runs", f"{config.workload}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    with ExitStack() as stack:
+        folder = RunFolder(path)
+        stack.callback(folder.close)
+        config, status = _settle(config, launch, folder), Status()
+        if folder.record:
+            status.recall(folder.record)
+        status.note_numerics("coordinator", "coordinator", numerics.describe())
+        for watcher in (*([showing_progress] if launch.progress else []), *launch.watchers):
+            stack.enter_context(watcher(status, path))
+        _run(config, launch, folder, status)
+        if config.output.plot and status.plan:
+            plot.draw_curves(path, status.plan)
+    return Run(path)
+
+
+def _settle(config: Config, launch: Launch, folder: RunFolder) -> Config:
+    if folder.stored:
+        try:
+            config = experiment.continued(folder.stored, config)
+        except InputError as difference:
+            if launch.resuming:
+                raise InputError(f"resume can change fleet keys and lengthen {folder.path}, but {difference}") from None
+            raise InputError(f"{folder.path} holds another experiment ({difference}); choose another --out") from None
+    local = launch.listen is None
+    return sizing.resolve_nodes(sizing.resolve_hardware(config, local), launch.nodes, local)
+
+
+def _run(config: Config, launch: Launch, folder: RunFolder, status: Status) -> None:
+    assert config.nodes.count != "auto"
+    fingerprints = modules.fingerprints(config.references(), config.module_path)
+    here = 0 if launch.listen else 1 if launch.nodes == 0 else config.nodes.count
+    budget = sizing.Budget(host.available_memory(), here, max(1, config.hardware.parallel_clients))
+
+    def admit(plan: Plan) -> Plan:
+        if not launch.force:
+            budget.check(plan.memory)
+        log.info("estimated memory: %s MB", f"{budget.estimate(plan.memory) / 1e6:,.0f}")
+        return replace(plan, inputs={**plan.inputs, **{f"module {name}": text for name, text in fingerprints.items()}})
+
+    if not launch.force:
+        budget.check(Memory(tasks=0))
+    with ExitStack() as stack:
+        blobs = BlobStore(folder.path / names.CHECKPOINTS / "blobs")
+        stack.callback(blobs.close)
+        services = Services(config, blobs, status, fingerprints)
+        stack.callback(services.close)
+        if launch.listen:
+            # A restart must not wait for nodes that died with the coordinator.
+            workers = services.listen(launch.listen, launch.trust, 1 if folder.record else config.nodes.count)
+        else:
+            workers = services.in_process() if launch.nodes == 0 else services.start_nodes()
+        services.serve_http(launch.http, launch.trust)
+        stack.enter_context(threadpoolctl.threadpool_limits(1, user_api="blas"))
+        _drive(RunLoop(config, folder, blobs, workers, status, admit), status, folder.path)
+
+
+def _drive(loop: RunLoop, status: Status, path: Path) -> None:
+    """The first signal stops the run with a checkpoint; a second gives up the step under way."""
+    thread, ended, signals = LoopThread("driver"), threading.Event(), list[float]()
+
+    async def run() -> None:
+        try:
+            await loop.run()
+        finally:
+            thread.loop.call_soon(ended.set)
+
+    def interrupt() -> None:
+        signals.append(time.monotonic())
+        thread.loop.call_soon_threadsafe(task.cancel if len(signals) > 1 else lambda: loop.stop(task))
+
+    task: asyncio.Task[None] = thread.spawn(run())
+    try:
+        with _on_signals(interrupt):
+            while not ended.wait(0.1):
+                if signals and (status.plan is None or len(signals) > 2):  # in a download, say
+                    break
+    finally:
+        thread.close()
+    if not task.done() or task.cancelled():
+        advice = f"continue with: fednode resume {path}" if status.plan else "the run had not begun"
+        raise RunInterrupted(f"interrupted; {advice}")
+    task.result()
+
+
+@contextmanager
+def _on_signals(handler: Callable[[], None]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda *_: handler()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

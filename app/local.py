@@ -1,0 +1,87 @@
+"""The nodes that `run` starts on this machine."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from fednode.core.address import Address
+from fednode.core.config import Config
+from fednode.core.errors import FednodeError, RunError
+from fednode.core.trust import TOKEN_VARIABLE
+
+log = logging.getLogger(__name__)
+
+NAME = "node"
+
+
+class LocalNodes:
+    """Owns one `fednode node --count N`, which ends when this process does, however that happens."""
+
+    def __init__(
+        self,
+        config: Config,
+        address: Address,
+        token: str,
+        modules: Iterable[str],
+        on_failure: Callable[[FednodeError], None],
+    ) -> None:
+        self._command = [
+            *(sys.executable, "-P", "-m", "fednode", "node", f"--connect={address}"),
+            *(f"--count={config.nodes.count}", f"--name={NAME}", f"--owned-by={config.workload}"),
+            *(f"--allow={module}" for module in modules),
+            *(f"--module-path={folder}" for folder in config.module_path),
+            *(["--pin"] if config.nodes.pin else []),
+        ]
+        self._environment = os.environ | {TOKEN_VARIABLE: token}
+        self._on_failure = on_failure
+        self._lock = threading.Lock()
+        self._closed = False
+        self._parent = self._start()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+
+    def replace(self, name: str) -> None:
+        """Have a frozen node killed and started again."""
+        with self._lock, suppress(OSError, ValueError):
+            assert self._parent.stdin
+            self._parent.stdin.write(name.partition(".")[0].encode() + b"\n")
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            assert self._parent.stdin
+            self._parent.stdin.close()
+        self._watcher.join(0.5)
+        if self._watcher.is_alive():  # still importing torch, or frozen
+            self._kill_group()
+            self._watcher.join()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # In a session of its own, so that Ctrl-C reaches only the coordinator, which may still need the nodes.
+        return subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, bufsize=0, env=self._environment, start_new_session=True
+        )
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._parent.pid, signal.SIGKILL)
+
+    def _watch(self) -> None:
+        while True:
+            status = self._parent.wait()
+            self._kill_group()
+            with self._lock:
+                if self._closed or status == 0:
+                    return
+                if 0 < status < 128:
+                    self._on_failure(RunError(f"the local nodes ended with status {status}"))
+                    return
+                log.warning("the parent of the local nodes was killed; starting it again")
+                assert self._parent.stdin
+                self._parent.stdin.close()
+                self._parent = self._start()

@@ -1,0 +1,56 @@
+"""Progress on standard error: a bar on a terminal or in a notebook, a line now and then elsewhere."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from fednode.coordinator.status import Row, Status
+
+LINE_SECONDS = 2.0
+
+
+def figures(row: Row, names: tuple[str, ...]) -> list[str]:
+    """Those of the named figures that the row has, as short phrases."""
+    return [
+        f"{name.replace('_', ' ')} {row[name]:{'.1%' if name.endswith('accuracy') else '.4g'}}"
+        for name in names
+        if row.get(name) is not None
+    ]
+
+
+def _summary(status: Status, most: int | None = None) -> str:
+    assert status.plan
+    speed = f"{status.throughput:,.0f} {status.plan.work.replace('_', ' ')}/s"
+    return ", ".join([*figures(status.latest, status.plan.headline)[:most], speed, f"{status.memory / 1e6:,.0f} MB"])
+
+
+@contextmanager
+def showing_progress(status: Status, path: Path) -> Iterator[None]:
+    console = Console(stderr=True)
+    text = [TextColumn(field, markup=False) for field in ("{task.description}", "{task.fields[summary]}")]
+    bar = Progress(text[0], MofNCompleteColumn(), BarColumn(), TimeRemainingColumn(), text[1], console=console)
+    live, printed = console.is_terminal or console.is_jupyter, 0.0
+
+    def show(row: Row, seconds: float) -> None:
+        nonlocal printed
+        assert status.plan
+        unit, steps = status.plan.unit, status.plan.steps
+        if live:
+            if not bar.tasks:
+                bar.start()
+                bar.add_task(unit, total=steps, completed=row["step"] - 1, summary="")
+            bar.update(bar.task_ids[0], completed=row["step"], summary=_summary(status, most=1))
+        elif time.monotonic() - printed > LINE_SECONDS or row["step"] == steps:
+            printed = time.monotonic()
+            console.out(f"{unit} {row['step']}/{steps}: {_summary(status)}", highlight=False)
+
+    status.on_step.append(show)
+    try:
+        yield
+    finally:
+        if bar.tasks:
+            bar.stop()

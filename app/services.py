@@ -1,0 +1,97 @@
+"""The servers around a run, and the three ways it gets its workers."""
+
+import asyncio
+import logging
+import secrets
+from contextlib import ExitStack
+
+from fednode.coordinator.blobs import BlobStore
+from fednode.coordinator.hub import Hub
+from fednode.coordinator.status import Status
+from fednode.coordinator.workers import Workers
+from fednode.core.address import ANY_LOCAL_PORT, Address
+from fednode.core.config import Config
+from fednode.core.errors import InputError
+from fednode.core.resources import Meter
+from fednode.core.trust import Trust
+from fednode.local import LocalNodes
+from fednode.proto import fleet_pb2 as pb
+from fednode.proto import wire
+from fednode.threads import LoopThread
+
+log = logging.getLogger(__name__)
+
+
+class Services:
+    """gRPC and aiohttp are imported when first needed: local nodes can be loading torch meanwhile."""
+
+    def __init__(self, config: Config, blobs: BlobStore, status: Status, modules: dict[str, str]) -> None:
+        self._config, self._blobs, self._status, self._modules = config, blobs, status, modules
+        self._thread = LoopThread("servers")
+        self._undo = ExitStack()
+        self._undo.callback(self._thread.close)
+        self._tasks = [self._thread.spawn(self._sample_usage())]
+
+    def listen(self, address: Address, trust: Trust, start_with: int) -> Workers:
+        hub, bound = self._serve_grpc(address, trust, start_with, local=False)
+        log.info("nodes join with: fednode node --connect %s", bound)
+        self._tasks.append(self._thread.spawn(hub.keep_time()))
+        return hub
+
+    def start_nodes(self) -> Workers:
+        assert self._config.nodes.count != "auto"
+        token = secrets.token_urlsafe()  # other users of this machine can reach its loopback too
+        hub, bound = self._serve_grpc(ANY_LOCAL_PORT, Trust(token), self._config.nodes.count, local=True)
+        nodes = LocalNodes(self._config, bound, token, self._modules, hub.abort)
+        self._undo.callback(nodes.close)
+        self._undo.callback(self._dismiss, hub)
+        hub.on_silent = nodes.replace
+        self._tasks.append(self._thread.spawn(hub.keep_time()))
+        return hub
+
+    def in_process(self) -> Workers:
+        from fednode.inprocess import InProcess
+        from fednode.node.allowed import Allowed
+
+        workers = InProcess(self._config, Allowed(self._modules, self._config.module_path), self._blobs, self._status)
+        self._undo.callback(workers.close)
+        return workers
+
+    def serve_http(self, address: Address, trust: Trust) -> None:
+        from fednode.coordinator import web
+
+        runner, bound = self._thread.call(web.serve(self._status, address, trust))
+        self._undo.callback(lambda: self._thread.call(runner.cleanup()))
+        log.info("metrics at http://%s/metrics", bound)
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def _serve_grpc(self, address: Address, trust: Trust, start_with: int, local: bool) -> tuple[Hub, Address]:
+        from fednode.coordinator import server
+
+        hub = Hub(self._thread.loop, self._config.nodes, start_with, self._status)
+        service = server.FleetService(hub, self._blobs, self._status, self._config, self._modules, trust)
+        if local:
+            hub.quiet_start = True
+            service.on_unfit = lambda name, reason: hub.abort(InputError(reason))
+        running, bound = self._thread.call(server.serve(service, address, trust))
+        self._undo.callback(lambda: self._thread.call(running.stop(grace=1)))
+        self._undo.callback(self._dismiss, hub)
+        return hub, bound
+
+    def _dismiss(self, hub: Hub) -> None:
+        """Only a finished run sends its nodes home. Otherwise they wait for it to be resumed."""
+        phase = self._status.phase
+        cause = pb.Goodbye.FINISHED if phase == "finished" else pb.Goodbye.AGAIN
+
+        async def dismiss() -> None:
+            hub.dismiss_all(wire.goodbye(cause, f"its run is {phase}"))
+
+        self._thread.call(dismiss())
+
+    async def _sample_usage(self) -> None:
+        meter = Meter()
+        while True:
+            self._status.usage = meter.sample()
+            await asyncio.sleep(1)

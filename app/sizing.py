@@ -1,0 +1,92 @@
+"""Fitting a config to this machine: its `auto` choices, the local nodes, and memory."""
+
+import json
+import logging
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+
+from fednode.core.config import MAX_NODES, Config
+from fednode.core.contract import Memory
+from fednode.core.errors import InputError
+from fednode.node import host
+
+log = logging.getLogger(__name__)
+
+# Measured as proportional set sizes.
+PROCESS_BYTES = 300 * 10**6  # the coordinator and the parent that holds torch
+IDLE_NODE_BYTES = 15 * 10**6
+BUSY_NODE_BYTES = 25 * 10**6  # more, before the tasks' own arrays
+MAX_SLOTS = 32  # torch hands out this many CUDA streams per device
+
+
+@cache
+def local_devices() -> list[str]:
+    """Best first. Another process looks, because the coordinator never imports torch."""
+    code = "import json, fednode.node.devices as d; print(json.dumps(d.present()))"
+    found: list[str] = json.loads(subprocess.check_output([sys.executable, "-P", "-c", code]).splitlines()[-1])
+    return found
+
+
+def resolve_hardware(config: Config, local: bool) -> Config:
+    """Settle the `auto` choices that belong to the experiment."""
+    hardware = config.hardware
+    if hardware.num_threads == "auto":
+        config = config.edited("hardware.num_threads", host.usable_cores())
+    if hardware.device == "auto":
+        if not local:
+            raise InputError("hardware.device can be auto only with local nodes; name cpu, mps or cuda")
+        config = config.edited("hardware.device", local_devices()[0].partition(":")[0])
+    config.hardware.check_precision()
+    return config
+
+
+def resolve_nodes(config: Config, wanted: int | None, local: bool) -> Config:
+    """Settle `nodes.count`, with `--nodes` applied."""
+    if wanted is not None and not 0 <= wanted <= MAX_NODES:
+        raise InputError(f"--nodes is {wanted}, but should be from 0 to {MAX_NODES}")
+    count, hardware = wanted or config.nodes.count, config.hardware
+    if not local:
+        return config.edited("nodes.count", 1 if count == "auto" else count)
+    if hardware.device == "cpu":
+        cores = host.usable_cores()
+        if hardware.threads > cores:
+            log.warning("hardware.num_threads is %d on %d cores, which will be slow", hardware.threads, cores)
+        fitting = max(1, cores // (hardware.threads * max(1, hardware.parallel_clients)))
+        return config.edited("nodes.count", fitting if count == "auto" else count)
+    gpus = sum(name.startswith(hardware.device) for name in local_devices())
+    if not gpus:
+        raise InputError(
+            f"hardware.device is {hardware.device}, but this machine has only {', '.join(local_devices())}"
+        )
+    count = gpus if count == "auto" else count
+    if count > gpus and hardware.parallel_clients != -1 and hardware.device == "cuda":
+        streams = min(MAX_SLOTS, -(-count // gpus) * max(1, hardware.parallel_clients))
+        log.info("%d nodes would share %d GPUs, so each GPU gets one node with %d streams", count, gpus, streams)
+        config = config.edited("hardware.parallel_clients", streams)
+    return config.edited("nodes.count", min(count, gpus))
+
+
+@dataclass(frozen=True)
+class Budget:
+    available: int  # bytes, before any node was started
+    nodes: int  # that compute on this machine
+    slots: int  # of each
+
+    def estimate(self, memory: Memory) -> int:
+        tasks = min(memory.tasks, self.nodes * self.slots)
+        nodes = self.nodes * IDLE_NODE_BYTES + min(tasks, self.nodes) * BUSY_NODE_BYTES
+        return PROCESS_BYTES + nodes + memory.shared + memory.driver + tasks * memory.per_task
+
+    def check(self, memory: Memory) -> None:
+        needed = self.estimate(memory)
+        if needed > self.available:
+            changes = [
+                *(["use fewer nodes (--nodes)"] if self.nodes > 1 else []),
+                *filter(None, [memory.advice]),
+            ]
+            raise InputError(
+                f"this run needs about {needed / 1e9:,.1f} GB of memory and {self.available / 1e9:.1f} GB "
+                f"are available; {', or '.join([*changes, 'pass --force to try anyway'])}"
+            )

@@ -1,0 +1,113 @@
+"""The coordinator's blobs: the newest in memory, the rest in the run folder."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from fednode.core import arrays, cache, files
+from fednode.core.values import Blob
+
+MEMORY_BYTES = 16 * 2**20
+
+
+class BlobStore:
+    """The driver's thread writes; the server's thread only calls `chunks`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._memory: dict[str, bytes] = {}
+        self._held = 0
+        self._mapped: dict[str, BinaryIO] = {}  # kept open, so they outlive eviction from the machine's cache
+        self._on_disk = {path.name for path in folder.glob("*")}
+        self._synced: set[str] = set()
+
+    def add(self, blob: Blob, data: bytes) -> Blob:
+        if blob.mapped:
+            if blob.digest not in self._mapped:
+                self._mapped[blob.digest] = cache.obtain(blob, lambda: [data]).open("rb")
+        elif blob.digest not in self._memory and blob.digest not in self._synced:
+            with self._lock:
+                self._memory[blob.digest] = data
+            self._held += len(data)
+            while self._held > MEMORY_BYTES:
+                self._spill(next(iter(self._memory)))
+        return blob
+
+    def put(self, data: bytes, mapped: bool = False) -> Blob:
+        return self.add(Blob.of(data, mapped), data)
+
+    def get(self, blob: Blob) -> bytes:
+        return b"".join(self.chunks(blob.digest, max(blob.size, 1)))
+
+    def read(self, blob: Blob) -> arrays.Arrays:
+        if blob.mapped:
+            return arrays.map_file(cache.obtain(blob, lambda: self.chunks(blob.digest, 2**20)))
+        return arrays.from_bytes(self.get(blob))
+
+    def chunks(self, digest: str, size: int) -> Iterator[bytes]:
+        """Raises KeyError for a blob that is not here."""
+        with self._lock:
+            data = self._memory.get(digest)
+            if data is None and digest in self._mapped:
+                descriptor = os.dup(self._mapped[digest].fileno())
+            elif data is None and digest in self._on_disk:
+                descriptor = os.open(self._folder / digest, os.O_RDONLY)
+            elif data is None:
+                raise KeyError(digest)
+        if data is not None:
+            yield from (data[start : start + size] for start in range(0, len(data), size))
+            return
+        try:
+            offset = 0
+            while chunk := os.pread(descriptor, size, offset):
+                offset += len(chunk)
+                yield chunk
+        finally:
+            os.close(descriptor)
+
+    def persist(self, blobs: Iterable[Blob]) -> None:
+        """Make these survive a power cut."""
+        new = {blob.digest for blob in blobs if not blob.mapped} - self._synced
+        for digest in new:
+            if digest in self._memory:
+                self._spill(digest)
+            files.sync_path(self._folder / digest)
+        if new:
+            files.sync_path(self._folder)
+        self._synced |= new
+
+    def intact(self, blob: Blob) -> bool:
+        """Whether a checkpoint's blob is on disk, undamaged."""
+        if blob.mapped or blob.digest in self._synced:
+            return True
+        if blob.digest in self._on_disk:
+            with (self._folder / blob.digest).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() == blob.digest:
+                    self._synced.add(blob.digest)
+        return blob.digest in self._synced
+
+    def keep_only(self, digests: Collection[str]) -> None:
+        with self._lock:
+            for digest in [digest for digest in self._memory if digest not in digests]:
+                self._held -= len(self._memory.pop(digest))
+            dead = self._on_disk.difference(digests)
+            self._on_disk -= dead
+        self._synced -= dead
+        for digest in dead:
+            (self._folder / digest).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        with self._lock:
+            while self._mapped:
+                self._mapped.popitem()[1].close()
+
+    def _spill(self, digest: str) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        files.write(self._folder / digest, self._memory[digest], sync=False)
+        with self._lock:
+            self._on_disk.add(digest)
+            self._held -= len(self._memory.pop(digest))

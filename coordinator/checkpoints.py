@@ -1,0 +1,106 @@
+"""Checkpoint files. Each is one packed value, with its checksum in its name."""
+
+import hashlib
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from fednode.coordinator.blobs import BlobStore
+from fednode.core import files
+from fednode.core.contract import Shard
+from fednode.core.values import Blob, Record, flatten, pack, unpack
+
+log = logging.getLogger(__name__)
+
+_NAME = re.compile(r"step-(\d+)-([0-9a-f]{16})\.safetensors")
+
+
+class Stored(Record):
+    """A packed value, and the blobs that it may name."""
+
+    payload: Blob
+    blobs: list[Blob]
+
+
+class SavedShard(Record):
+    shard: Shard
+    args: Stored
+    snapshot: Stored
+
+
+class SavedFleet(Record):
+    next_ticket: int = 0
+    results: dict[int, Stored | None] = {}  # noqa: RUF012  # by ticket; None where the client was lost
+    shards: list[SavedShard] = []  # noqa: RUF012
+
+
+class Checkpoint(Record):
+    step: int
+    elapsed: float
+    tensorboard_bytes: int  # how long the event file was
+    state: Any  # a record when written, its plain form when read
+    fleet: SavedFleet
+    blobs: list[Blob] = []  # noqa: RUF012  # all that the state and the fleet name
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, blobs: BlobStore, keep: int) -> None:
+        self._folder, self._blobs, self._keep = folder, blobs, keep
+        self._named: dict[Path, set[str]] = {}  # the digests of the blobs that each file needs
+        self.pinned: set[str] = set()
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        blobs = list(dict.fromkeys(flatten(checkpoint).blobs))
+        data = pack(checkpoint.replace(blobs=blobs))
+        path = self._folder / f"step-{checkpoint.step:08d}-{_checksum(data)}.safetensors"
+        self._folder.mkdir(exist_ok=True)
+        self._blobs.persist(blobs)
+        files.write(path, data)
+        self._named[path] = {blob.digest for blob in blobs}
+        earlier = [other for step, other in self._listed() if step < checkpoint.step]
+        kept = [path, *earlier[: self._keep - 1]]
+        for _, other in self._listed():
+            if other not in kept:
+                other.unlink()
+        self._pin(kept)
+
+    def latest(self) -> Checkpoint | None:
+        """The newest one that is whole. Damaged ones are reported and set aside."""
+        newest = None
+        for _, path in self._listed():
+            if newest is not None and path in self._named:
+                continue
+            try:
+                checkpoint = self._read(path)
+            except (ValueError, OSError) as error:
+                log.warning("the checkpoint %s is damaged (%s); going back to the one before it", path, error)
+                path.rename(path.with_suffix(".damaged"))
+                continue
+            self._named[path] = {blob.digest for blob in checkpoint.blobs}
+            newest = newest or checkpoint
+        self._pin([path for _, path in self._listed()])
+        return newest
+
+    def _read(self, path: Path) -> Checkpoint:
+        data = path.read_bytes()
+        if not path.stem.endswith(_checksum(data)):
+            raise ValueError("its checksum does not match")
+        checkpoint = Checkpoint.model_validate(unpack(data))
+        for blob in checkpoint.blobs:
+            if not self._blobs.intact(blob):
+                raise ValueError(f"its blob {blob.digest[:12]} is missing or changed")
+        return checkpoint
+
+    def _listed(self) -> list[tuple[int, Path]]:
+        """Newest first."""
+        matches = ((_NAME.fullmatch(path.name), path) for path in self._folder.glob("step-*"))
+        return sorted(((int(match[1]), path) for match, path in matches if match), reverse=True)
+
+    def _pin(self, kept: list[Path]) -> None:
+        self._named = {path: self._named[path] for path in kept}
+        self.pinned = set().union(*self._named.values())
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,92 @@
+"""What the scheduler is told, and what it answers."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Joined:
+    node: str
+    slots: int = 1
+    client: str = ""  # whose private data it holds
+
+
+@dataclass(frozen=True)
+class Heard:
+    node: str
+
+
+@dataclass(frozen=True)
+class Left:
+    node: str
+    reason: str = ""
+    willingly: bool = False  # then its tasks are not suspected of having killed it
+
+
+@dataclass(frozen=True)
+class Submitted:
+    task: int
+    name: str
+    shard: str = ""  # kind/index
+    client: str = ""
+
+
+@dataclass(frozen=True)
+class Finished:
+    node: str
+    task: int
+    epoch: int
+
+
+@dataclass(frozen=True)
+class RolledBack:
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Tick:
+    pass
+
+
+Event = Joined | Heard | Left | Submitted | Finished | RolledBack | Tick
+
+
+@dataclass(frozen=True)
+class Send:
+    node: str
+    task: int
+
+
+@dataclass(frozen=True)
+class Deliver:
+    """The result that just came is the one that counts."""
+
+    task: int
+
+
+@dataclass(frozen=True)
+class Disconnect:
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Retry:
+    task: int
+
+
+@dataclass(frozen=True)
+class ClientGone:
+    task: int
+
+
+@dataclass(frozen=True)
+class ShardGone:
+    shard: str
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    reason: str
+
+
+Command = Send | Deliver | Disconnect | Retry | ClientGone | ShardGone | GiveUp

@@ -1,0 +1,217 @@
+"""The `Fleet` that drivers see: tickets, shards and blobs, on top of any `Workers`."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from fednode.coordinator.blobs import BlobStore
+from fednode.coordinator.checkpoints import SavedFleet, SavedShard, Stored
+from fednode.coordinator.status import Status
+from fednode.coordinator.workers import Workers
+from fednode.core import arrays, jobs
+from fednode.core.contract import Check, Lost, Nothing, R, Shard, Task
+from fednode.core.errors import InputError, RunError
+from fednode.core.jobs import Failure, Job, Outcome
+from fednode.core.values import Blob, Record, Ticket, flatten, pack, unpack
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+WINDOW_PER_SLOT = 4  # results that `map` keeps under way
+
+
+@dataclass
+class _Claim:
+    job: Job | None  # None for a result that comes from a checkpoint
+    future: Future[Outcome]
+    blobs: list[Blob]  # kept alive for it
+
+
+class RunFleet:
+    def __init__(self, workers: Workers, blobs: BlobStore, status: Status, max_attempts: int) -> None:
+        self._workers, self._blobs, self._status, self._max_attempts = workers, blobs, status, max_attempts
+        self._epoch = 0
+        self._job_numbers = itertools.count()
+        self.next_ticket = 0
+        self._claims: dict[int, _Claim] = {}
+        self._shards: dict[Shard, Stored] = {}  # with the arguments they were created from
+        self._refusals: Counter[str] = Counter()
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether the driver's state is all there is, with no shard or ticket beside it."""
+        return not (self._shards or self._claims)
+
+    def share(self, shared: arrays.Arrays, *, mapped: bool = False) -> Blob:
+        return self._blobs.put(arrays.to_bytes(shared), mapped)
+
+    async def read(self, blob: Blob) -> arrays.Arrays:
+        return self._blobs.read(blob)
+
+    def submit(self, task: Task) -> Ticket:
+        ticket, flat = Ticket(number=self.next_ticket), flatten(task.args)
+        self.next_ticket += 1
+        name = f"{task.function} ({task.label or task.client or task.shard or ticket.number})"
+        job = self._job(name, task.function, flat.to_bytes(), task.shard, task.client)
+        self._claims[ticket.number] = _Claim(job, self._workers.start(job), flat.blobs)
+        return ticket
+
+    async def result(self, ticket: Ticket, returns: type[R], check: Check[R] | None = None) -> R:
+        claim = self._claims.pop(ticket.number)
+        while True:
+            outcome = await self._outcome(claim)
+            try:
+                value = returns.model_validate(unpack(outcome.payload))
+                if check:
+                    check(value)
+            except ValueError as error:
+                self._run_again(claim, outcome, _first_complaint(error))
+            else:
+                return value
+
+    async def call(self, task: Task, returns: type[R], check: Check[R] | None = None) -> R:
+        return await self.result(self.submit(task), returns, check)
+
+    async def map(self, tasks: Iterable[Task], returns: type[R], check: Check[R] | None = None) -> AsyncIterator[R]:
+        async for result in self.try_map(tasks, returns, check):
+            if isinstance(result, Lost):
+                raise result
+            yield result
+
+    async def try_map(
+        self, tasks: Iterable[Task], returns: type[R], check: Check[R] | None = None
+    ) -> AsyncIterator[R | Lost]:
+        waiting = iter(tasks)
+        window: deque[Ticket] = deque()
+        while True:
+            room = max(WINDOW_PER_SLOT * max(self._workers.slots, 1) - len(window), 0)
+            window.extend(self.submit(task) for task in itertools.islice(waiting, room))
+            if not window:
+                return
+            try:
+                yield await self.result(window.popleft(), returns, check)
+            except Lost as lost:
+                yield lost
+
+    async def create(self, shards: Mapping[Shard, Record]) -> None:
+        for shard, args in shards.items():
+            flat = flatten(args)
+            self._shards[shard] = Stored(payload=self._blobs.put(flat.to_bytes()), blobs=flat.blobs)
+        async for _ in self.map((Task(jobs.CREATE, args, shard=shard) for shard, args in shards.items()), Nothing):
+            pass
+
+    async def clients(self, at_least: int, among: Sequence[str] | None = None) -> list[str]:
+        return await self._wait(self._workers.clients(at_least, among))
+
+    async def pause(self, seconds: float) -> None:
+        start = time.monotonic()
+        await asyncio.sleep(seconds)
+        self._status.span("wait", start, time.monotonic())
+
+    def inexact(self, reason: str) -> None:
+        self._status.inexact(reason)
+
+    def retain(self, tickets: Iterable[Ticket]) -> list[Blob]:
+        """Forget every other ticket. Returns the blobs that tasks and shards still need."""
+        self._claims = {ticket.number: self._claims[ticket.number] for ticket in tickets}
+        needed = [blob for claim in self._claims.values() for blob in claim.blobs]
+        return needed + flatten(list(self._shards.values())).blobs
+
+    async def save(self) -> SavedFleet:
+        """Wait for the open tickets, then snapshot the shards."""
+        results: dict[int, Stored | None] = {}
+        for number, claim in self._claims.items():
+            try:
+                results[number] = await self._store(claim)
+            except Lost:
+                results[number] = None
+        snapshots = [self._shard_job(shard, "snapshot", pack(Nothing())) for shard in self._shards]
+        shards = [
+            SavedShard(shard=shard, args=args, snapshot=await self._store(claim))
+            for (shard, args), claim in zip(self._shards.items(), snapshots, strict=True)
+        ]
+        return SavedFleet(next_ticket=self.next_ticket, results=results, shards=shards)
+
+    async def load(self, saved: SavedFleet) -> None:
+        """Void everything under way, and go on from a checkpoint."""
+        self._epoch += 1
+        self._workers.reset(self._epoch)
+        self.next_ticket = saved.next_ticket
+        self._claims = {number: self._recall(stored) for number, stored in saved.results.items()}
+        self._shards = {entry.shard: entry.args for entry in saved.shards}
+        restoring = []
+        for entry in saved.shards:
+            parts = [unpack(self._blobs.get(stored.payload)) for stored in (entry.args, entry.snapshot)]
+            restoring.append(self._shard_job(entry.shard, jobs.RESTORE, pack(parts)))
+        for claim in restoring:
+            await self._outcome(claim)
+
+    def _job(self, name: str, function: str, payload: bytes, shard: Shard | None, client: str | None) -> Job:
+        return Job(next(self._job_numbers), self._epoch, name, function, payload, str(shard or ""), client or "")
+
+    def _shard_job(self, shard: Shard, function: str, payload: bytes) -> _Claim:
+        """Takes no ticket, because when checkpoints happen depends on the clock."""
+        job = self._job(f"{function} ({shard})", function, payload, shard, None)
+        return _Claim(job, self._workers.start(job), [])
+
+    async def _wait(self, future: Future[T]) -> T:
+        if future.done():
+            return future.result()
+        start = time.monotonic()
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            self._status.span("wait", start, time.monotonic())
+
+    async def _outcome(self, claim: _Claim) -> Outcome:
+        outcome = await self._wait(claim.future)
+        if outcome.failure is Failure.INPUT:
+            raise InputError(outcome.message)
+        if claim.job and outcome.failure:
+            raise RunError(f"the task {claim.job.name} failed on {outcome.node}:\n{outcome.message}")
+        for reason in outcome.inexact:
+            self.inexact(reason)
+        for blob, data in outcome.blobs.items():
+            self._blobs.add(blob, data)
+        return outcome
+
+    async def _store(self, claim: _Claim) -> Stored:
+        outcome = await self._outcome(claim)
+        return Stored(payload=self._blobs.put(outcome.payload), blobs=[*claim.blobs, *outcome.blobs])
+
+    def _recall(self, stored: Stored | None) -> _Claim:
+        future: Future[Outcome] = Future()
+        if stored is None:
+            future.set_exception(Lost())
+            return _Claim(None, future, [])
+        future.set_result(Outcome(0, self._epoch, self._blobs.get(stored.payload)))
+        return _Claim(None, future, stored.blobs)
+
+    def _run_again(self, claim: _Claim, outcome: Outcome, complaint: str) -> None:
+        """The node is disconnected, so its client counts as lost and its shards are rolled back."""
+        if claim.job is None:
+            raise RunError(f"a result in the checkpoint was refused: {complaint}")
+        name = claim.job.name
+        self._status.totals["refused_results"] += 1
+        self._refusals[name] += 1
+        if self._refusals[name] >= self._max_attempts:
+            raise RunError(f"the result of the task {name} was refused {self._refusals[name]} times: {complaint}")
+        self._workers.refuse(outcome.node, f"its result of {name} was refused: {complaint}")
+        claim.job = replace(claim.job, number=next(self._job_numbers))
+        claim.future = self._workers.start(claim.job)
+
+
+def _first_complaint(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

@@ -1,0 +1,110 @@
+"""The run folder: its lock, run.json and config.yaml."""
+
+import fcntl
+import io
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ruamel.yaml import YAML
+
+from fednode.core import files
+from fednode.core.config import Config
+from fednode.core.errors import InputError
+from fednode.core.loading import load_config
+
+FORMAT = 1
+
+CONFIG = "config.yaml"
+RECORD = "run.json"
+METRICS = "metrics.jsonl"
+RESULT = "result.safetensors"
+CURVES = "curves.png"
+CHECKPOINTS = "checkpoints"
+TENSORBOARD = "tensorboard"
+LOCK = ".lock"
+
+RESERVE_BYTES = 256 * 1024  # held in the lock file, so that a full disk can still be recorded
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads((path / RECORD).read_bytes())
+        newer = record["format"] > FORMAT
+    except OSError:
+        raise InputError(f"{path} is not a run folder: it has no readable {RECORD}") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path / RECORD} is damaged, or not fednode's") from None
+    if newer:
+        raise InputError(f"{path} has format {record['format']}; upgrade fednode to open it")
+    return record
+
+
+class RunFolder:
+    """Held by one coordinator at a time. Nothing visible is written before `begin`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record: dict[str, Any] = {}
+        self.stored: Config | None = None
+        self._made = not path.exists()
+        try:
+            self._lock = self._acquire()
+        except OSError as error:
+            raise InputError(f"cannot use {path} as a run folder: {error.strerror}") from None
+        try:
+            if (path / RECORD).exists():
+                self.record, self.stored = read_record(path), load_config(path / CONFIG)
+        except InputError:
+            self._lock.close()
+            raise
+
+    def _acquire(self) -> BinaryIO:
+        self.path.mkdir(parents=True, exist_ok=True)
+        names = {entry.name for entry in self.path.iterdir()}
+        if RECORD in names:
+            read_record(self.path)
+        elif LOCK not in names and any(name[0] != "." and name != "lost+found" for name in names):
+            raise InputError(f"{self.path} holds files that are not a run; choose another --out")
+        lock = (self.path / LOCK).open("ab", buffering=0)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.close()
+            raise InputError(f"another coordinator is using {self.path}") from None
+        return lock
+
+    def begin(self, config: Config, **entries: Any) -> None:
+        for leftover in self.path.rglob(f"*{files.PARTIAL}"):
+            leftover.unlink()
+        self._lock.truncate(0)
+        self._lock.write(bytes(RESERVE_BYTES))
+        writer, text = YAML(typ="safe", pure=True), io.BytesIO()
+        writer.default_flow_style = False
+        writer.representer.sort_base_mapping_type_on_output = False
+        writer.dump(config.model_dump(mode="json"), text)
+        files.write(self.path / CONFIG, text.getvalue())
+        self.update(format=FORMAT, workload=config.workload, **entries)
+
+    def update(self, **entries: Any) -> None:
+        record = self.record | entries
+        if record != self.record:
+            files.write(self.path / RECORD, json.dumps(record, indent=2).encode() + b"\n")
+            self.record = record
+
+    def release_reserve(self) -> None:
+        self._lock.truncate(0)
+
+    def close(self) -> None:
+        """A run that never began leaves nothing behind."""
+        self.release_reserve()
+        if not self.record:
+            shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
+            for name in (CONFIG, LOCK):
+                (self.path / name).unlink(missing_ok=True)
+            if self._made:
+                with suppress(OSError):
+                    self.path.rmdir()
+        self._lock.close()

@@ -1,0 +1,221 @@
+"""Carries out the scheduler's commands: jobs go to connected nodes, outcomes to the driver's futures."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fednode.coordinator import events as ev
+from fednode.coordinator.scheduler import Scheduler
+from fednode.coordinator.status import NodeStatus, Status
+from fednode.coordinator.workers import ShardLost
+from fednode.core.config import Nodes
+from fednode.core.contract import Lost
+from fednode.core.errors import FednodeError, RunError
+from fednode.core.jobs import Failure, Job, Outcome
+from fednode.proto import fleet_pb2 as pb
+from fednode.proto import wire
+
+log = logging.getLogger(__name__)
+
+TICKS_PER_TIMEOUT = 40
+
+
+@dataclass(eq=False)
+class Link:
+    """One node's connection."""
+
+    name: str
+    instance: str
+    client: str
+    outbox: asyncio.Queue[Iterable[pb.Frame] | None] = field(default_factory=asyncio.Queue)  # None ends it
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def close(self, last: pb.Frame) -> None:
+        self.outbox.put_nowait([last])
+        self.outbox.put_nowait(None)
+        self.closed.set()
+
+
+class Hub:
+    """Lives on the server's loop. The methods of `Workers`, and `abort`, may be called from any thread."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, settings: Nodes, start_with: int, status: Status) -> None:
+        self.slots = 0
+        self.unbalanced = False
+        self.links: dict[str, Link] = {}
+        self.on_silent: Callable[[str], None] = lambda name: None
+        self.quiet_start = False  # local nodes join within moments, which is not news
+        self._loop, self._status, self._timeout = loop, status, settings.timeout
+        # Two ticks early, so that a loss is noticed within the timeout.
+        silence = settings.timeout * (1 - 2 / TICKS_PER_TIMEOUT)
+        self._scheduler = Scheduler(silence=silence, max_attempts=settings.max_attempts, start_with=start_with)
+        self._jobs: dict[int, tuple[Job, Future[Outcome]]] = {}
+        self._roll_call: tuple[int, Sequence[str] | None, Future[list[str]]] | None = None
+        self._farewell: pb.Frame | None = None  # once the run is over, also for those who come late
+        self._void: Exception | None = None  # what every job fails with, until a reset if it is a ShardLost
+
+    @property
+    def epoch(self) -> int:
+        return self._scheduler.epoch
+
+    def start(self, job: Job) -> Future[Outcome]:
+        future: Future[Outcome] = Future()
+        self._loop.call_soon_threadsafe(self._start, job, future)
+        return future
+
+    def reset(self, epoch: int) -> None:
+        self.unbalanced = False
+        self._loop.call_soon_threadsafe(self._reset, epoch)
+
+    def refuse(self, node: str, reason: str) -> None:
+        def drop() -> None:
+            if node in self.links:
+                self.leave(self.links[node], reason)
+
+        self._loop.call_soon_threadsafe(drop)
+
+    def clients(self, at_least: int, among: Sequence[str] | None) -> Future[list[str]]:
+        future: Future[list[str]] = Future()
+
+        def wait() -> None:
+            self._roll_call = at_least, among, future
+            self._call_roll()
+
+        self._loop.call_soon_threadsafe(wait)
+        return future
+
+    def abort(self, error: FednodeError) -> None:
+        self._loop.call_soon_threadsafe(self._fail_all, error)
+
+    async def keep_time(self) -> None:
+        if not self.quiet_start:
+            log.info("0 of %d nodes joined", self._scheduler.awaited)
+        beat = 0.0
+        while True:
+            await asyncio.sleep(self._timeout / TICKS_PER_TIMEOUT)
+            self._handle(ev.Tick())
+            self.unbalanced = self._scheduler.unbalanced
+            if time.monotonic() - beat >= wire.heartbeat_interval(self._timeout):
+                beat = time.monotonic()
+                for link in self.links.values():
+                    if link.outbox.empty():
+                        link.outbox.put_nowait([pb.Frame(heartbeat=pb.Heartbeat())])
+
+    def join(self, link: Link, ready: pb.Ready) -> None:
+        if self._farewell:
+            link.close(self._farewell)
+            return
+        slots, awaited = max(1, ready.slots), self._scheduler.awaited
+        self.links[link.name] = link
+        self.slots += slots
+        self._status.nodes[link.name] = NodeStatus(ready.device, slots)
+        self._status.note_numerics("nodes", link.name, dict(sorted(ready.numerics.items())))
+        if not awaited:
+            log.info("node %s joined", link.name)
+        elif not self.quiet_start:
+            log.info("%d of %d nodes joined", len(self.links), awaited)
+        link.outbox.put_nowait([pb.Frame(reset=pb.Reset(epoch=self.epoch))])
+        self._handle(ev.Joined(link.name, slots, link.client))
+        self._call_roll()
+
+    def heard(self, link: Link) -> None:
+        self._scheduler.handle(ev.Heard(link.name), time.monotonic())
+
+    def finish(self, link: Link, outcome: Outcome) -> None:
+        if outcome.failure is Failure.MEMORY:
+            self.leave(link, f"out of memory: {outcome.message}")
+        else:
+            self._handle(ev.Finished(link.name, outcome.number, outcome.epoch), outcome)
+
+    def leave(self, link: Link, reason: str, *, willingly: bool = False) -> None:
+        if self.links.get(link.name) is link:
+            self._unlink(link.name, reason, willingly)
+            self._handle(ev.Left(link.name, reason, willingly))
+
+    def dismiss_all(self, goodbye: pb.Frame) -> None:
+        self._farewell = goodbye
+        for link in self.links.values():
+            link.close(goodbye)
+        self.links.clear()
+        self._scheduler = Scheduler(silence=self._timeout, max_attempts=1)
+
+    def _unlink(self, name: str, reason: str, willingly: bool = False) -> None:
+        self.links.pop(name).close(wire.goodbye(pb.Goodbye.AGAIN, reason))
+        self.slots -= self._status.nodes.pop(name).slots
+        if willingly:
+            log.info("node %s left", name)
+        else:
+            self._status.totals["lost_nodes"] += 1
+            log.warning("node %s is lost: %s", name, reason)
+        if not self.links:
+            log.warning("no node is left; waiting for one to join")
+
+    def _start(self, job: Job, future: Future[Outcome]) -> None:
+        if self._void:
+            _settle(future, self._void)
+        else:
+            self._jobs[job.number] = job, future
+            self._handle(ev.Submitted(job.number, job.name, job.shard, job.client))
+
+    def _reset(self, epoch: int) -> None:
+        self._jobs.clear()
+        if isinstance(self._void, ShardLost):
+            self._void = None
+        for link in self.links.values():
+            link.outbox.put_nowait([pb.Frame(reset=pb.Reset(epoch=epoch))])
+        self._handle(ev.RolledBack(epoch))
+
+    def _handle(self, event: ev.Event, outcome: Outcome | None = None) -> None:
+        for command in self._scheduler.handle(event, time.monotonic()):
+            match command:
+                case ev.Send(node, task) if task in self._jobs:
+                    self.links[node].outbox.put_nowait(wire.job_frames(self._jobs[task][0]))
+                case ev.Deliver(task) if outcome and task in self._jobs:
+                    job, future = self._jobs.pop(task)
+                    self._status.task_done(job, outcome)
+                    _settle(future, outcome)
+                case ev.ClientGone(task) if task in self._jobs:
+                    job, future = self._jobs.pop(task)
+                    _settle(future, Lost(job.client))
+                case ev.Retry():
+                    self._status.totals["retries"] += 1
+                case ev.Disconnect(node, reason):
+                    self._unlink(node, reason)
+                    self.on_silent(node)
+                case ev.ShardGone(shard):
+                    self._fail_all(ShardLost(shard))
+                case ev.GiveUp(reason):
+                    self._fail_all(RunError(reason))
+        self._status.queued = self._scheduler.queued
+
+    def _fail_all(self, error: Exception) -> None:
+        if not isinstance(self._void, FednodeError):
+            self._void = error
+        for _, future in self._jobs.values():
+            _settle(future, self._void)
+        self._jobs.clear()
+        self._call_roll()
+
+    def _call_roll(self) -> None:
+        if self._roll_call is None:
+            return
+        at_least, among, future = self._roll_call
+        held = {link.client for link in self.links.values() if link.client}
+        present = sorted(held if among is None else held.intersection(among))
+        if self._void or len(present) >= at_least:
+            self._roll_call = None
+            _settle(future, self._void or present)
+        else:
+            log.info("waiting for clients: %d of %d are connected", len(present), at_least)
+
+
+def _settle(future: Future[Outcome] | Future[list[str]], value: object) -> None:
+    with suppress(InvalidStateError):  # the driver was cancelled while it waited
+        if isinstance(value, Exception):
+            future.set_exception(value)
+        else:
+            future.set_result(value)  # type: ignore[arg-type]

@@ -1,0 +1,190 @@
+"""Which node runs which task. Events and the time go in, commands come out; there is no I/O here."""
+
+import heapq
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from fednode.coordinator import events as ev
+
+
+@dataclass
+class _Node:
+    name: str
+    slots: int
+    client: str
+    heard: float
+    tasks: dict[int, ev.Submitted] = field(default_factory=dict)  # in the order sent
+    shards: list[str] = field(default_factory=list)
+
+    @property
+    def load(self) -> float:
+        return len(self.tasks) / self.slots
+
+
+class Scheduler:
+    def __init__(self, *, silence: float, max_attempts: int, start_with: int = 1) -> None:
+        self.epoch = 0
+        self.awaited = start_with  # nothing is sent until this many nodes are there; 0 from then on
+        self._silence = silence
+        self._max_attempts = max_attempts
+        self._nodes: dict[str, _Node] = {}
+        self._queue: list[tuple[int, ev.Submitted]] = []  # a heap, so a retried task goes first
+        self._shard_queues: dict[str, deque[ev.Submitted]] = {}  # the head is the one under way
+        self._homes: dict[str, _Node] = {}
+        self._unsent_shards: dict[str, None] = {}  # an ordered set
+        self._casualties: dict[str, list[str]] = {}  # by task name: the nodes lost while running it
+        self._halted = False  # a shard is gone, so all work is void until the rollback
+        self._last_tick: float | None = None
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue) + len(self._unsent_shards)
+
+    @property
+    def unbalanced(self) -> bool:
+        """Whether placing the shards afresh would relieve the fullest node."""
+        counts = [Counter(map(_kind, node.shards)) for node in self._nodes.values()]
+        return any(
+            max(count[kind] for count in counts) > -(-total // len(counts))
+            for kind, total in Counter(map(_kind, self._homes)).items()
+            if counts
+        )
+
+    def running(self, node: str) -> int:
+        return len(self._nodes[node].tasks)
+
+    def handle(self, event: ev.Event, now: float) -> list[ev.Command]:
+        commands: list[ev.Command] = []
+        match event:
+            case ev.Heard():
+                if event.node in self._nodes:
+                    self._nodes[event.node].heard = now
+                return []
+            case ev.Joined():
+                self._nodes[event.node] = _Node(event.node, event.slots, event.client, now)
+                if len(self._nodes) >= self.awaited:
+                    self.awaited = 0
+            case ev.Left():
+                commands = self._remove(event)
+            case ev.Submitted():
+                commands = self._submit(event)
+            case ev.Finished():
+                commands = self._finish(event)
+            case ev.RolledBack():
+                self._roll_back(event.epoch)
+            case ev.Tick():
+                commands = self._drop_silent(now)
+        if self.awaited or self._halted or not self._nodes:
+            return commands
+        return commands + self._send_shard_tasks() + self._send_free_tasks()
+
+    def _submit(self, task: ev.Submitted) -> list[ev.Command]:
+        if task.client:
+            holder = next((node for node in self._nodes.values() if node.client == task.client), None)
+            return [_assign(task, holder) if holder else ev.ClientGone(task.task)]
+        if task.shard:
+            line = self._shard_queues.setdefault(task.shard, deque())
+            line.append(task)
+            if len(line) == 1:
+                self._unsent_shards[task.shard] = None
+        else:
+            heapq.heappush(self._queue, (task.task, task))
+        return []
+
+    def _finish(self, event: ev.Finished) -> list[ev.Command]:
+        node = self._nodes.get(event.node)
+        if node is None or event.epoch != self.epoch or event.task not in node.tasks:
+            return []
+        task = node.tasks.pop(event.task)
+        self._casualties.pop(task.name, None)
+        if task.shard:
+            line = self._shard_queues[task.shard]
+            line.popleft()
+            if line:
+                self._unsent_shards[task.shard] = None
+        return [ev.Deliver(task.task)]
+
+    def _remove(self, event: ev.Left) -> list[ev.Command]:
+        node = self._nodes.pop(event.node, None)
+        if node is None:
+            return []
+        commands: list[ev.Command] = []
+        for position, task in enumerate(node.tasks.values()):
+            if position < node.slots and not event.willingly:  # the others had not started
+                lost = self._casualties.setdefault(task.name, [])
+                lost.append(node.name)
+                if len(lost) >= self._max_attempts:
+                    reason = f"the task {task.name} lost its node {len(lost)} times, last {node.name}"
+                    commands.append(ev.GiveUp(f"{reason} ({event.reason})"))
+            if task.client:
+                commands.append(ev.ClientGone(task.task))
+            elif not task.shard:
+                heapq.heappush(self._queue, (task.task, task))
+                commands.append(ev.Retry(task.task))
+        if node.shards and not self._halted:
+            self._halted = True
+            commands.append(ev.ShardGone(node.shards[0]))
+        return commands
+
+    def _roll_back(self, epoch: int) -> None:
+        self.epoch, self._halted = epoch, False
+        for pending in (self._queue, self._shard_queues, self._homes, self._unsent_shards):
+            pending.clear()
+        for node in self._nodes.values():
+            node.tasks.clear()
+            node.shards.clear()
+
+    def _drop_silent(self, now: float) -> list[ev.Command]:
+        # After a stall of its own (a laptop's sleep, say) the coordinator cannot tell who was silent.
+        stalled = self._last_tick is not None and now - self._last_tick > self._silence / 2
+        self._last_tick = now
+        commands: list[ev.Command] = []
+        for node in list(self._nodes.values()):
+            if stalled:
+                node.heard = now
+            elif now - node.heard >= self._silence:
+                reason = f"silent for {now - node.heard:.1f} s"
+                commands += [ev.Disconnect(node.name, reason), *self._remove(ev.Left(node.name, reason))]
+        return commands
+
+    def _send_shard_tasks(self) -> list[ev.Command]:
+        commands = [
+            _assign(self._shard_queues[shard][0], self._homes.get(shard) or self._place(shard))
+            for shard in self._unsent_shards
+        ]
+        self._unsent_shards.clear()
+        return commands
+
+    def _place(self, shard: str) -> _Node:
+        def crowding(node: _Node) -> tuple[int, int]:
+            return sum(_kind(other) == _kind(shard) for other in node.shards), len(node.shards)
+
+        home = self._homes[shard] = min(self._nodes.values(), key=crowding)
+        home.shards.append(shard)
+        return home
+
+    def _send_free_tasks(self) -> list[ev.Command]:
+        commands: list[ev.Command] = []
+        slots = sum(node.slots for node in self._nodes.values()) if self._queue else 0
+        while self._queue:
+            task = self._queue[0][1]
+            lost = self._casualties.get(task.name, ())
+            # A second task per slot hides the round trip. Near the end it would only unbalance the
+            # nodes, and a task that is suspected of killing nodes must not take a bystander's blame.
+            depth = 2 if len(self._queue) > slots and not lost else 1
+            untried = [node for node in self._nodes.values() if node.name not in lost]
+            node = min(untried or self._nodes.values(), key=lambda node: node.load)
+            if node.load >= depth:
+                break
+            heapq.heappop(self._queue)
+            commands.append(_assign(task, node))
+        return commands
+
+
+def _assign(task: ev.Submitted, node: _Node) -> ev.Command:
+    node.tasks[task.task] = task
+    return ev.Send(node.name, task.task)
+
+
+def _kind(shard: str) -> str:
+    return shard.rpartition("/")[0]

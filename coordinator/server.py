@@ -1,0 +1,210 @@
+"""The gRPC service: who may join, and frames to and from the hub."""
+
+import asyncio
+import logging
+import re
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from fednode.coordinator.blobs import BlobStore
+from fednode.coordinator.hub import Hub, Link
+from fednode.coordinator.status import Status
+from fednode.core.address import Address
+from fednode.core.config import MAX_NODES, Config
+from fednode.core.errors import InputError
+from fednode.core.jobs import NODE_NAME, Outcome
+from fednode.core.resources import Usage
+from fednode.core.trust import Trust
+from fednode.proto import fleet_pb2 as pb
+from fednode.proto import fleet_pb2_grpc, wire
+
+log = logging.getLogger(__name__)
+
+Call = grpc.aio.ServicerContext[Any, pb.Frame]
+
+GREETING_SECONDS = 300  # between Welcome and Ready a node imports torch, perhaps from a slow disk
+REPEAT_SECONDS = 10  # a refusal for the same reason is logged no more often than this
+
+
+class _TurnedAway(Exception):
+    def __init__(self, reason: str, cause: "pb.Goodbye.Cause" = pb.Goodbye.REFUSED) -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
+class FleetService(fleet_pb2_grpc.FleetServicer):
+    def __init__(
+        self,
+        hub: Hub,
+        blobs: BlobStore,
+        status: Status,
+        config: Config,
+        modules: dict[str, str],
+        trust: Trust,
+    ) -> None:
+        self.on_unfit: Callable[[str, str], None] = lambda name, reason: None
+        self._hub, self._blobs, self._status, self._config, self._trust = hub, blobs, status, config, trust
+        self._welcome = pb.Welcome(
+            workload=config.workload,
+            hardware=config.hardware.model_dump_json(),
+            modules=modules,
+            timeout=config.nodes.timeout,
+        )
+        self._last_refusal = "", 0.0
+
+    async def Join(self, frames: Any, call: Call) -> None:
+        try:
+            link, ready = await self._greet(call)
+            self._make_room(link)
+        except _TurnedAway as refusal:
+            self._log_refusal(call, str(refusal))
+            await call.write(wire.goodbye(refusal.cause, str(refusal)))
+            return
+        except TimeoutError:
+            return
+        self._hub.join(link, ready)
+        reading = asyncio.create_task(self._read(call, link))
+        writing = asyncio.create_task(self._write(call, link))
+        try:
+            await link.closed.wait()
+            await asyncio.wait([writing], timeout=1)  # a frozen node never takes its goodbye
+        finally:
+            self._hub.leave(link, "its connection closed")
+            reading.cancel()
+            writing.cancel()
+
+    async def Fetch(self, name: pb.BlobName, call: Call) -> None:
+        if not self._trust.admits(*_credentials(call)):
+            await call.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong or missing token")
+        try:
+            for chunk in self._blobs.chunks(name.digest, wire.CHUNK_BYTES):
+                await call.write(pb.Frame(chunk=chunk))
+                self._status.totals["bytes_sent"] += len(chunk)
+        except KeyError:
+            await call.abort(grpc.StatusCode.NOT_FOUND, f"no state or task names the blob {name.digest[:12]}")
+
+    async def _greet(self, call: Call) -> tuple[Link, pb.Ready]:
+        token, client = _credentials(call)
+        if not self._trust.admits(token, client):
+            raise _TurnedAway("wrong or missing token")
+        hello = (await _next(call, self._config.nodes.timeout)).hello
+        if hello.protocol != wire.PROTOCOL:
+            raise _TurnedAway(
+                f"the node speaks protocol {hello.protocol} and the coordinator {wire.PROTOCOL}; "
+                "install the same fednode on both"
+            )
+        link = Link(client or hello.name, hello.instance, client)
+        if not NODE_NAME.fullmatch(link.name):
+            raise _TurnedAway("a name is up to 64 letters, digits, dots, dashes and underscores")
+        if client and not (self._trust.cert or _is_loopback(call.peer())):
+            raise _TurnedAway(f"{client} holds private data and is not on loopback, so it needs TLS")
+        if reason := self._config.turns_away(client):
+            raise _TurnedAway(reason)
+        await call.write(pb.Frame(welcome=self._welcome))
+        answer = await _next(call, GREETING_SECONDS)
+        if not answer.HasField("ready"):
+            reason = _printable(answer.goodbye.reason)
+            self.on_unfit(link.name, reason)
+            raise _TurnedAway(f"{link.name}: {reason}")
+        return link, answer.ready
+
+    def _make_room(self, link: Link) -> None:
+        links = self._hub.links
+        for other in [other for other in links.values() if other.instance == link.instance]:
+            self._hub.leave(other, "it dialled again")
+        if len(links) >= MAX_NODES:
+            raise _TurnedAway(f"the limit of {MAX_NODES} nodes is reached", pb.Goodbye.AGAIN)
+        if link.client and link.name in links:
+            raise _TurnedAway(f"another node is connected as the client {link.client}", pb.Goodbye.AGAIN)
+        wanted, suffix = link.name, 1
+        while link.name in links:
+            suffix += 1
+            link.name = f"{wanted}.{suffix}"
+
+    async def _read(self, call: Call, link: Link) -> None:
+        assembler = wire.Assembler(self._config.nodes.max_result_mb * 1e6)
+        reason = "its connection closed"
+        try:
+            while isinstance(frame := await call.read(), pb.Frame) and not link.closed.is_set():
+                self._hub.heard(link)
+                self._status.totals["bytes_received"] += frame.ByteSize()
+                if frame.HasField("heartbeat"):
+                    beat = frame.heartbeat
+                    usage = Usage(beat.cpu_seconds, beat.memory, beat.peak_memory, beat.gpu_memory)
+                    self._status.nodes[link.name].usage = usage
+                elif frame.HasField("goodbye"):
+                    self._hub.leave(link, "it left", willingly=True)
+                elif isinstance(outcome := assembler.add(frame, link.name), Outcome):
+                    self._hub.finish(link, outcome)
+        except ValueError as error:
+            self._status.totals["refused_results"] += 1
+            reason = str(error)
+        except grpc.aio.BaseError:
+            pass
+        finally:
+            self._hub.leave(link, reason)
+
+    async def _write(self, call: Call, link: Link) -> None:
+        with suppress(grpc.aio.BaseError):  # the reader meets the same end, and reports it
+            while (frames := await link.outbox.get()) is not None:
+                for frame in frames:
+                    await call.write(frame)
+                    self._status.totals["bytes_sent"] += frame.ByteSize()
+
+    def _log_refusal(self, call: Call, reason: str) -> None:
+        last, when = self._last_refusal
+        if reason != last or time.monotonic() - when > REPEAT_SECONDS:
+            self._last_refusal = reason, time.monotonic()
+            log.warning("turned away a node from %s: %s", _peer_address(call.peer()).host, reason)
+
+
+async def serve(service: FleetService, address: Address, trust: Trust) -> tuple[grpc.aio.Server, Address]:
+    """The started server, and its address with the port filled in."""
+    trust.require_token(address, "--listen", or_client_tokens=True)
+    server = grpc.aio.server(options=wire.SERVER_OPTIONS)
+    fleet_pb2_grpc.add_FleetServicer_to_server(service, server)
+    try:
+        # gRPC would not say why it cannot bind.
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        socket.create_server((address.host, address.port), family=family).close()
+        if trust.key and trust.cert:
+            credentials = grpc.ssl_server_credentials([(trust.key, trust.cert)], trust.ca, bool(trust.ca))
+            port = server.add_secure_port(str(address), credentials)
+        elif trust.ca:
+            raise InputError("a coordinator's --tls-ca needs --tls-cert and --tls-key as well")
+        else:
+            port = server.add_insecure_port(str(address))
+    except (OSError, RuntimeError) as error:
+        raise address.unusable("--listen", error) from None
+    await server.start()
+    return server, Address(address.host, port)
+
+
+async def _next(call: Call, seconds: float) -> pb.Frame:
+    frame = await asyncio.wait_for(call.read(), seconds)
+    if not isinstance(frame, pb.Frame):
+        raise TimeoutError
+    return frame
+
+
+def _credentials(call: Call) -> tuple[bytes, str]:
+    metadata: dict[str, Any] = dict(call.invocation_metadata() or ())
+    return metadata.get(wire.TOKEN_KEY, b""), metadata.get(wire.CLIENT_KEY, b"").decode(errors="replace")
+
+
+def _peer_address(peer: str) -> Address:
+    """gRPC writes `ipv4:127.0.0.1:4000` or `ipv6:%5B::1%5D:4000`."""
+    return Address.parse(re.sub("%5[BD]", "", peer.partition(":")[2]), "the peer")
+
+
+def _is_loopback(peer: str) -> bool:
+    return _peer_address(peer).is_loopback
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text[: wire.MAX_TEXT])

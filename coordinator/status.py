@@ -1,0 +1,105 @@
+"""What is happening now, for those who watch. Nothing here affects a result."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from fednode.core import numerics
+from fednode.core.contract import Plan
+from fednode.core.jobs import Job, Outcome
+from fednode.core.numerics import Numerics
+from fednode.core.resources import Usage
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]  # one line of metrics.jsonl
+
+
+@dataclass
+class NodeStatus:
+    device: str
+    slots: int
+    usage: Usage = field(default_factory=Usage)
+
+
+class Status:
+    """Written by the driver's thread and the server's. Readers copy a dict before they loop over it."""
+
+    def __init__(self) -> None:
+        self.phase = "starting"  # then running, and one of finished, failed, interrupted
+        self.plan: Plan | None = None
+        self.latest: Row = {}  # each figure's last value
+        self.throughput = 0.0  # the plan's work per second, in the last step
+        self.nodes: dict[str, NodeStatus] = {}
+        self.queued = 0
+        self.peak_memory = 0
+        self.usage = Usage()  # the coordinator's own
+        self.totals: Counter[str] = Counter()
+        self.on_step: list[Callable[[Row, float], None]] = []  # the row, and the seconds it took
+        self.on_task: list[Callable[[Job, Outcome], None]] = []
+        self.on_span: list[Callable[[str, float, float], None]] = []  # what the driver did, from, until
+        self._lock = threading.Lock()
+        self._inexact: dict[str, None] = {}
+        self._numerics: dict[str, dict[str, Numerics]] = {"coordinator": {}, "nodes": {}}
+
+    @property
+    def memory(self) -> int:
+        """Bytes, of the coordinator and all nodes."""
+        return self.usage.memory + sum(node.usage.memory for node in self.nodes.copy().values())
+
+    def step_done(self, row: Row, seconds: float) -> None:
+        assert self.plan is not None
+        work = row.get(self.plan.work, 0)
+        self.latest = self.latest | row
+        self.throughput = work / max(seconds, 1e-9)
+        self.totals.update(steps=1, work=work)
+        for watcher in self.on_step:
+            watcher(row, seconds)
+
+    def task_done(self, job: Job, outcome: Outcome) -> None:
+        self.totals["tasks"] += 1
+        for watcher in self.on_task:
+            watcher(job, outcome)
+
+    def span(self, name: str, start: float, end: float) -> None:
+        for watcher in self.on_span:
+            watcher(name, start, end)
+
+    def inexact(self, reason: str, *, quietly: bool = False) -> None:
+        with self._lock:
+            if reason in self._inexact:
+                return
+            self._inexact[reason] = None
+        if not quietly:
+            log.warning("this run may not repeat bit for bit: %s", reason)
+
+    def note_numerics(self, role: str, name: str, found: Numerics) -> None:
+        """Processes of one role must all round alike, across restarts too."""
+        with self._lock:
+            known = self._numerics[role]
+            first = next(iter(known.values()), found)
+            known[name] = found
+        if difference := numerics.differences(first, found):
+            self.inexact(f"mixed numerics ({role}): {difference}")
+
+    def exactness(self) -> dict[str, Any]:
+        """The entries of run.json that say whether the run repeats, and under which numerics."""
+        with self._lock:
+            return {
+                "exact": not self._inexact,
+                "inexact_reasons": list(self._inexact),
+                "numerics": {
+                    "coordinator": self._numerics["coordinator"].get("coordinator", {}),
+                    "nodes": dict(self._numerics["nodes"]),
+                },
+            }
+
+    def recall(self, record: dict[str, Any]) -> None:
+        """Take over what `exactness` gave in an earlier start of this run."""
+        for reason in record["inexact_reasons"]:
+            self.inexact(reason, quietly=True)
+        self._numerics["coordinator"]["coordinator"] = record["numerics"]["coordinator"]
+        self._numerics["nodes"].update(record["numerics"]["nodes"])

@@ -1,0 +1,1 @@
+"""What every part shares: the workload contract, configs, arrays, seeds and errors."""

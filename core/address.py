@@ -1,0 +1,39 @@
+"""HOST:PORT."""
+
+import errno
+import ipaddress
+from dataclasses import dataclass
+
+from fednode.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int  # 0 lets the system choose
+
+    @classmethod
+    def parse(cls, text: str, flag: str) -> "Address":
+        host, _, port = text.rpartition(":")
+        if not host or "/" in host or not (port.isdecimal() and len(port) <= 5 and int(port) < 65536):
+            raise InputError(f"{flag} is {text!r}, but should be HOST:PORT, such as 127.0.0.1:50051")
+        return cls(host.strip("[]"), int(port))
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host.lower() == "localhost"
+
+    def unusable(self, flag: str, error: Exception) -> InputError:
+        code = getattr(error, "errno", None)
+        if code == errno.EADDRINUSE:
+            return InputError(f"{flag} {self}: the port is in use; choose another, or 0 for any free one")
+        return InputError(f"{flag} {self}: cannot listen there: {getattr(error, 'strerror', error)}")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+ANY_LOCAL_PORT = Address("127.0.0.1", 0)

@@ -1,0 +1,112 @@
+"""The keys that every workload's config has."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import model_validator
+
+from fednode.core.errors import InputError
+from fednode.core.schema import Auto, Count, CountOrAuto, KeyProblem, Name, Scope, Section, key
+
+MAX_NODES = 4096
+
+
+class Nodes(Section):
+    count: CountOrAuto = key("auto", "Node processes; auto is the usable cores over the threads.", Scope.FLEET)
+    simulated: bool = key(True, "Start the nodes here; false waits for them to join.", Scope.FLEET)
+    timeout: float = key(10.0, "Seconds within which a silent node counts as lost.", Scope.FLEET, ge=0.5)
+    max_attempts: Count = key(5, "How often one task may lose its node before the run stops.", Scope.FLEET)
+    max_result_mb: float = key(4096.0, "A task's result is refused past this many MB.", Scope.FLEET, gt=0)
+    pin: bool = key(False, "Pin each local node to its own cores, in one NUMA domain.", Scope.FLEET)
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if self.count != "auto" and self.count > MAX_NODES:
+            raise KeyProblem("count", f"is {self.count}; the limit is {MAX_NODES}")
+        return self
+
+
+class Hardware(Section):
+    device: Annotated[Literal["cpu", "mps", "cuda"] | Auto, Name] = key("cpu", "Where the nodes compute.")
+    num_threads: CountOrAuto = key(1, "Threads per task; auto is the usable physical cores.")
+    precision: Annotated[Literal["fp32", "tf32", "bf16", "fp16"], Name] = key(
+        "fp32", "The arithmetic of forward and backward passes. Weights stay in fp32."
+    )
+    parallel_clients: int = key(
+        0, "Tasks a node runs at once: 0 one at a time, -1 as many as fit, or N.", Scope.FLEET, ge=-1, le=32
+    )
+
+    def check_precision(self) -> None:
+        """Once `device` is resolved."""
+        if self.precision == "tf32" and self.device != "cuda":
+            raise InputError(f"hardware.precision is tf32, which only cuda has, but the device is {self.device}")
+
+    @property
+    def threads(self) -> int:
+        assert self.num_threads != "auto", "resolved before any node starts"
+        return self.num_threads
+
+
+class Evaluation(Section):
+    every: int = key(1, "Steps between evaluations; 0 evaluates at the end only.", ge=0)
+
+    def due(self, step: int, last: bool) -> bool:
+        return last or (self.every > 0 and step % self.every == 0)
+
+
+class Checkpoint(Section):
+    every_seconds: float = key(10.0, "The least time between checkpoints; 0 saves each step.", Scope.FLEET, ge=0)
+    keep: Count = key(3, "How many checkpoints stay on disk.", Scope.FLEET)
+
+
+class Output(Section):
+    plot: bool = key(True, "Draw curves.png when the run ends.", Scope.FLEET)
+    tensorboard: bool = key(True, "Write TensorBoard logs.", Scope.FLEET)
+
+
+class Config(Section):
+    """A workload's config extends this."""
+
+    workload: Annotated[str, Name] = key("fl", "What the fleet computes.")
+    seed: int = key(0, "Every random draw follows from this.")
+    nodes: Nodes = Nodes()
+    hardware: Hardware = Hardware()
+    evaluation: Evaluation = Evaluation()
+    checkpoint: Checkpoint = Checkpoint()
+    output: Output = Output()
+    module_path: tuple[str, ...] = key(
+        (), "Folders searched for your modules. The config's own folder is added.", Scope.FLEET
+    )
+
+    def references(self) -> list[str]:
+        """Each `module:function` that nodes will be asked to load."""
+        return []
+
+    def turns_away(self, client: str) -> str:
+        """Why a node that holds this client's private data (or none, for "") cannot take part."""
+        return f"{client} holds private data, which this experiment does not use" if client else ""
+
+    def located(self, folder: Path) -> Self:
+        """With relative paths made absolute, for a config file that lies in `folder`."""
+        if not self.references():
+            return self
+        folders = [*(locate(entry, folder) for entry in self.module_path), str(folder), str(Path.cwd())]
+        kept = self.module_path and all(Path(entry).is_absolute() for entry in self.module_path)
+        return self if kept else self.edited("module_path", tuple(dict.fromkeys(folders)))
+
+    def edited(self, path: str, value: Any) -> Self:
+        """A copy with one dotted key replaced. The value is not checked."""
+        edited: Self = _edited(self, path.split("."), value)
+        return edited
+
+
+def _edited(section: Any, path: list[str], value: Any) -> Any:
+    name, *rest = path
+    return section.model_copy(update={name: _edited(getattr(section, name), rest, value) if rest else value})
+
+
+def locate(path: str, folder: Path) -> str:
+    """A relative path is looked for beside the config, then in the working directory."""
+    written = Path(path).expanduser()
+    beside = folder / written
+    return str((beside if beside.exists() else written).resolve())

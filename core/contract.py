@@ -1,0 +1,173 @@
+"""The contract between a workload and the fleet. docs/workloads.md explains how to meet it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from fednode.core.arrays import Arrays
+from fednode.core.config import Config, Hardware
+from fednode.core.values import Blob, Record, Ticket
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+State = TypeVar("State", bound=Record)
+
+Metrics = dict[str, float]
+Check = Callable[[R], None]  # raises ValueError to refuse a result
+
+
+class Nothing(Record):
+    """The arguments or result of a task that has none."""
+
+
+class Shard(Record):
+    """Long-lived state on one node: an instance of the class `kind` in the workload's task module."""
+
+    kind: str
+    index: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.index}"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A call of a function in the workload's task module, or of a shard's method."""
+
+    function: str
+    args: Record
+    label: str = ""  # tells it from its siblings in messages, such as "round 3, clients 4 and 9"
+    shard: Shard | None = None
+    client: str | None = None  # runs only on the node that holds this client's private data
+
+
+class Lost(Exception):
+    """The node that holds a client's private data is gone, and with it that client's result."""
+
+
+class Fleet(Protocol):
+    """All that a driver sees of the nodes. It cannot ask what finished first, or where."""
+
+    def share(self, arrays: Arrays, *, mapped: bool = False) -> Blob:
+        """Publish arrays. Data sets are `mapped`, and are shared again each time the run starts."""
+
+    async def read(self, blob: Blob) -> Arrays: ...
+
+    def submit(self, task: Task) -> Ticket:
+        """Start a task. A ticket that is not in the state when the step ends is forgotten."""
+
+    async def result(self, ticket: Ticket, returns: type[R], check: Check[R] | None = None) -> R:
+        """Redeem a ticket, once. A refused result is computed again. Raises `Lost`."""
+
+    async def call(self, task: Task, returns: type[R], check: Check[R] | None = None) -> R:
+        """`submit`, then `result`."""
+
+    def map(self, tasks: Iterable[Task], returns: type[R], check: Check[R] | None = None) -> AsyncIterator[R]:
+        """Results in task order, with a bounded number under way."""
+
+    def try_map(
+        self, tasks: Iterable[Task], returns: type[R], check: Check[R] | None = None
+    ) -> AsyncIterator[R | Lost]:
+        """`map` that yields `Lost` and goes on."""
+
+    async def create(self, shards: Mapping[Shard, Record]) -> None:
+        """Build each shard from its arguments."""
+
+    async def clients(self, at_least: int, among: Sequence[str] | None = None) -> list[str]:
+        """Wait for holders of private data to be connected, and return their names, sorted."""
+
+    async def pause(self, seconds: float) -> None:
+        """Let real time pass, for someone who is watching."""
+
+    def inexact(self, reason: str) -> None:
+        """Record that this run may not repeat bit for bit."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a run is expected to need, in bytes, beyond the processes themselves."""
+
+    shared: int = 0  # once per machine
+    driver: int = 0
+    per_task: int = 0
+    tasks: int = 1  # the most that can run at once
+    advice: str = ""  # which keys make it smaller
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a driver knows before its first step."""
+
+    config: Config  # with every `auto` resolved
+    steps: int
+    unit: str  # the name of a step, such as "round"
+    work: str  # the figure that counts a step's work, for throughput
+    headline: tuple[str, ...]  # the figures to show and plot
+    memory: Memory = Memory()
+    inputs: Mapping[str, Any] = field(default_factory=dict)  # recorded; a resumed run must find the same
+
+
+class Driver(Protocol[State]):
+    """The half of a workload that runs in the coordinator. It never changes a state in place."""
+
+    @property
+    def plan(self) -> Plan: ...
+
+    async def init(self, fleet: Fleet) -> State: ...
+
+    async def step(self, state: State, fleet: Fleet) -> tuple[State, Metrics]: ...
+
+    def done(self, state: State) -> bool: ...
+
+    async def finish(self, state: State, fleet: Fleet) -> Arrays:
+        """The contents of `result.safetensors`."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """The private data that a node holds."""
+
+    client: str
+    data: Path
+    save_to: Path | None = None
+
+
+class Context(Protocol):
+    """All that a task sees of its node."""
+
+    @property
+    def hardware(self) -> Hardware: ...
+
+    @property
+    def device(self) -> str:
+        """As torch names it: cpu, mps or cuda:I."""
+
+    @property
+    def site(self) -> Site | None: ...
+
+    def read(self, blob: Blob) -> Arrays:
+        """Other tasks may hold the same arrays: copy before changing them."""
+
+    def share(self, arrays: Arrays, *, mapped: bool = False) -> Blob:
+        """A blob for this task's result to hold."""
+
+    def cached(self, key: Hashable, make: Callable[[], T], *, per_slot: bool = False) -> T:
+        """Reuse what earlier tasks made. With `per_slot`, no running task has the same object."""
+
+    def load(self, reference: str) -> Callable[..., Any]:
+        """A user's `module:function`, if this node allows the module."""
+
+    def inexact(self, reason: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The object that an entry point in the group `fednode.workloads` names."""
+
+    config: type[Config]
+    state: type[Record]
+    # Runs on every start, with the config, the fleet, and `Plan.inputs` from an earlier start if there was one.
+    prepare: Callable[[Any, Fleet, Mapping[str, Any]], Awaitable[Driver[Any]]]
+    tasks: str  # the module that nodes import; its `__all__` lists what they may be asked to run
+    libraries: tuple[str, ...] = ("torch",)  # whose versions decide the bits, beside fednode and numpy

@@ -1,0 +1,46 @@
+"""A task on its way to a node, and what comes back."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from fednode.core.values import Blob
+
+NODE_NAME = re.compile(r"\w[\w.-]{0,63}")
+
+# A shard's life, as function names that no method can have.
+CREATE = "<create>"
+RESTORE = "<restore>"
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int  # unique within the epoch
+    epoch: int  # grows with each rollback
+    name: str  # for messages; the same when a rollback repeats the task
+    function: str
+    payload: bytes
+    shard: str = ""
+    client: str = ""
+
+
+class Failure(StrEnum):
+    NONE = ""
+    INPUT = "input"  # the task raised an InputError
+    EXCEPTION = "exception"
+    MEMORY = "memory"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    number: int
+    epoch: int
+    payload: bytes = b""
+    blobs: dict[Blob, bytes] = field(default_factory=dict)  # made by the task
+    failure: Failure = Failure.NONE
+    message: str = ""
+    inexact: tuple[str, ...] = ()
+    seconds: float = 0.0  # from the task's start to its end
+    fetch_seconds: float = 0.0  # of those, waiting for blobs
+    slot: int = 0
+    node: str = ""  # filled in by the coordinator

@@ -1,0 +1,94 @@
+"""From a file or mapping, and `KEY=VALUE` overrides, to a checked config."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from fednode.core import documents, registry
+from fednode.core.config import Config
+from fednode.core.errors import InputError
+from fednode.core.schema import KeyProblem, Section, canonical, section_of
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def load_config(source: Source, overrides: Sequence[str] = ()) -> Config:
+    if isinstance(source, Mapping):
+        name, folder, document = "config", Path.cwd(), _plain(documents.bounded(source, "config"))
+    else:
+        name, folder, document = str(source), Path(source).resolve().parent, documents.read(Path(source))
+    if not isinstance(document, Mapping):
+        found = "is empty" if document is None else "is not a mapping of keys"
+        raise InputError(f"{name} {found}; a config looks like `training: {{rounds: 10}}`")
+    edits = [_split(override) for override in overrides]
+    schema = registry.find(_workload(document, edits), name).config
+    for path, value in edits:
+        document = _edited(document, schema, path, value)
+    try:
+        return schema.model_validate(document).located(folder)
+    except ValidationError as error:
+        raise InputError(f"{name}: {_explain(error, schema)}") from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _split(override: str) -> tuple[list[str], Any]:
+    path, equals, text = override.partition("=")
+    names = path.strip().split(".")
+    if not equals or not all(names):
+        raise InputError(f"{override[:80]!r} is not KEY=VALUE; write, for example, training.rounds=20")
+    if len(names) > documents.MAX_DEPTH:
+        raise InputError(f"{path[:80]} is nested deeper than the limit of {documents.MAX_DEPTH} levels")
+    return names, documents.parse(text, f"the value of {path}")
+
+
+def _workload(document: Mapping[str, Any], edits: list[tuple[list[str], Any]]) -> str:
+    entries = [*document.items(), *((".".join(path), value) for path, value in edits)]
+    named = [value for name, value in entries if canonical(name) == "workload"]
+    return str(canonical(named[-1] if named else Config.model_fields["workload"].default))
+
+
+def _edited(document: Any, schema: type[Section], path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    if isinstance(document, str):
+        document = {"kind": document}  # a choice given by its bare name gains a setting
+    entries = dict(document) if isinstance(document, Mapping) else {}
+    name = schema.spell(path[0])
+    written = next((entry for entry in entries if schema.spell(entry) == name), path[0])
+    entries[written] = _edited(entries.get(written), section_of(schema, name), path[1:], value)
+    return entries
+
+
+def _explain(error: ValidationError, schema: type[Section]) -> str:
+    """The first faulty key. A key that takes several types has one complaint for each."""
+    details = error.errors()
+    first = details[0]
+    path = _path(first)
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, KeyProblem):
+        return f"{'.'.join([*path, cause.name])} {cause}"
+    if cause is not None:
+        return f"{'.'.join(path)} {cause}".strip()
+    if first["type"] == "missing":
+        return f"{'.'.join(path)} is incomplete or missing"
+    if first["type"] == "model_type":
+        keys = ", ".join(section_of(schema, path[0]).model_fields)
+        return f"{'.'.join(path)} is {first['input']!r:.80}, but should be a mapping of keys ({keys})"
+    wanted = [detail["msg"].removeprefix("Input should be ") for detail in details if _path(detail) == path]
+    options = " or ".join(dict.fromkeys(text.split(", unable")[0].split(", got")[0] for text in wanted))
+    return f"{'.'.join(path)} is {first['input']!r:.80}, but should be {options}"
+
+
+def _path(detail: ErrorDetails) -> list[str]:
+    """Without the labels that pydantic adds for the members of a union."""
+    names = [part for part in detail["loc"] if isinstance(part, str)]
+    return [name for name in names if name.isidentifier() and name.islower() and name not in ("int", "float", "str")]

@@ -1,0 +1,26 @@
+"""What decides a process's rounding. Runs repeat bit for bit where these agree."""
+
+import platform
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+
+import numpy as np
+
+Numerics = dict[str, str]
+
+
+def describe(libraries: Iterable[str] = ()) -> Numerics:
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return {
+        "instruction_set": " ".join([platform.machine(), *extensions.get("found", [])]),
+        **{library: version(library) for library in ("fednode", "numpy", *libraries)},
+    }
+
+
+def differences(first: Mapping[str, str], second: Mapping[str, str]) -> str:
+    """Empty if there are none."""
+    return "; ".join(
+        f"{name} {first.get(name, 'absent')} against {second.get(name, 'absent')}"
+        for name in sorted({*first, *second})
+        if first.get(name) != second.get(name)
+    )

@@ -1,0 +1,106 @@
+"""Building blocks of the config schema: sections, named choices, and the scope of each key."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from fednode.core.errors import suggest
+
+Auto = Literal["auto"]
+
+
+class Scope(StrEnum):
+    EXPERIMENT = "experiment"  # decides the result; the default
+    FLEET = "fleet"  # never changes the result
+    LENGTH = "length"  # may grow when a run is resumed
+
+
+def key(default: Any, description: str, scope: Scope = Scope.EXPERIMENT, **limits: Any) -> Any:
+    return Field(default, description=description, json_schema_extra={"scope": scope.value}, **limits)
+
+
+def canonical(name: Any) -> Any:
+    """Names ignore letter case, and take `-` for `_`."""
+    return name.strip().lower().replace("-", "_") if isinstance(name, str) else name
+
+
+class KeyProblem(ValueError):
+    """A fault in one key of the section being checked. The text follows the key's dotted path."""
+
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(problem)
+        self.name = name
+
+
+class Section(BaseModel):
+    """One mapping in a config."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    spellings: ClassVar[Mapping[str, str]] = {}  # other accepted names of keys
+
+    @classmethod
+    def spell(cls, name: Any) -> str:
+        plain = str(canonical(name))
+        return cls.spellings.get(plain, plain)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, given: Any) -> Any:
+        if given is None:
+            return {}
+        if not isinstance(given, Mapping):
+            return given
+        known = _takes_truth_value(cls)
+        values = {}
+        for written, value in given.items():
+            name = written if written in known else cls.spell(written)
+            if name not in known:
+                raise KeyProblem(str(written), f"is not a key; {suggest(name, [*known, *cls.spellings])}")
+            if name in values:
+                raise KeyProblem(name, f"is given twice, once as {written}")
+            if isinstance(value, bool) and not known[name]:
+                raise KeyProblem(name, f"cannot be {str(value).lower()}")
+            values[name] = value
+        return values
+
+
+@cache
+def _takes_truth_value(section: type[Section]) -> dict[str, bool]:
+    """By key. Left alone, pydantic would read `rounds: true` as 1."""
+    return {
+        name: bool in (field.annotation, *get_args(field.annotation)) for name, field in section.model_fields.items()
+    }
+
+
+def section_of(parent: type[Section], name: str) -> type[Section]:
+    """The class of the section under `name`, or the bare base class if there is no single one."""
+    field = parent.model_fields.get(name)
+    inner = field.annotation if field else None
+    return inner if isinstance(inner, type) and issubclass(inner, Section) else Section
+
+
+Name = BeforeValidator(canonical)
+Count = Annotated[int, Field(gt=0)]
+CountOrAuto = Annotated[Count | Auto, Name]
+
+
+def choice(options: Any) -> BeforeValidator:
+    """For a union of sections that differ in `kind`. The bare name means the defaults."""
+    kinds = {option.model_fields["kind"].default: option for option in get_args(options) or (options,)}
+
+    def pick(given: Any) -> Any:
+        if isinstance(given, Section):
+            return given
+        settings = dict(given) if isinstance(given, Mapping) else {"kind": given}
+        written = next((settings.pop(name) for name in list(settings) if canonical(name) == "kind"), None)
+        if written is None:
+            raise ValueError(f"needs a kind: {', '.join(kinds)}")
+        kind = canonical(str(written))
+        if kind not in kinds:
+            raise ValueError(f"cannot be {written}; {suggest(kind, kinds)}")
+        return kinds[kind].model_validate(settings)
+
+    return BeforeValidator(pick)

@@ -1,0 +1,71 @@
+"""Tables as people save them: any usual separator, blank rows, a title above the header."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fednode.core import documents
+from fednode.core.errors import InputError
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 50  # lines
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str  # the file and line, for messages
+    cells: dict[str, str]  # by column name, trimmed; empty cells are left out
+    decimal_comma: bool  # whether a comma in a cell may stand for the decimal point
+
+    def number(self, column: str) -> float:
+        text = self.cells[column]
+        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+            raise InputError(f"{self.place}: {column} is {text}, where the comma may mark thousands or decimals")
+        try:
+            value = float(text.replace(",", ".") if self.decimal_comma else text)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise InputError(f"{self.place}: {column} is {text!r:.40}, but should be a plain number")
+        return value
+
+
+def column_name(text: str) -> str:
+    return re.sub(r"[\s_-]+", "_", text.strip().lower())
+
+
+def read_table(path: Path, known_column: str, max_bytes: int) -> tuple[list[str], Iterator[Row]]:
+    """The header and the rows. The header is the first line that has `known_column` and another."""
+    lines = io.StringIO(documents.read_text(path, max_bytes), newline=None).readlines()
+    for start, line in enumerate(lines[:HEADER_WITHIN]):
+        for separator in SEPARATORS:
+            header = [column_name(cell) for cell in next(_cells(path, [line], separator), (0, []))[1]]
+            names = [name for name in header if name]
+            if known_column in names and len(names) > 1:
+                if len(set(names)) < len(names):
+                    raise InputError(f"{path}, line {start + 1}: a column is named twice")
+                return names, _rows(path, lines, start + 1, header, separator)
+    raise InputError(f"{path} has no header with the column {known_column} and at least one other")
+
+
+def _cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table: {error}") from None
+
+
+def _rows(path: Path, lines: list[str], start: int, header: list[str], separator: str) -> Iterator[Row]:
+    for line, cells in _cells(path, lines[start:], separator):
+        place = f"{path}, line {start + line}"
+        filled = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+        if "" in filled or any(cells[len(header) :]):
+            raise InputError(f"{place}: a cell stands under no column of the header")
+        if filled:
+            yield Row(place, filled, decimal_comma=separator != ",")

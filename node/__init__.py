@@ -1,0 +1,1 @@
+"""The process that dials a coordinator and runs its tasks."""

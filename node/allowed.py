@@ -1,0 +1,53 @@
+"""The user's modules that this node may import."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fednode.core import modules
+from fednode.core.errors import InputError, suggest
+
+_imported: dict[str, tuple[Path, str]] = {}  # which file, with which fingerprint, this process last ran
+
+
+class Allowed:
+    def __init__(self, entries: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
+        """An entry is a module's name, looked for in `folders` and the working directory, or a .py file."""
+        entries = list(entries)
+        files = [Path(entry).resolve() for entry in entries if entry.endswith(".py")]
+        names = [Path(entry).stem if entry.endswith(".py") else entry for entry in entries]
+        self._folders = [
+            *(str(file.parent) for file in files),
+            *folders,
+            *([str(Path.cwd())] if names else []),
+        ]
+        self._fingerprints = {name: modules.fingerprint(name, self._folders) for name in names}
+
+    def require(self, wanted: Mapping[str, str]) -> None:
+        """Raise unless each of these modules is allowed, and is the same copy."""
+        for name, fingerprint in wanted.items():
+            if self._fingerprint(name) != fingerprint:
+                path = modules.source_of(name, self._folders)
+                raise InputError(f"{path} differs from the coordinator's copy of the module {name}")
+
+    def load(self, reference: str) -> Callable[..., Any]:
+        name, _, attribute = reference.partition(":")
+        identity = modules.source_of(name, self._folders), self._fingerprint(name)
+        if _imported.get(name) != identity:  # a notebook's second run must see an edited file
+            sys.modules.pop(name, None)
+            sys.path[:] = dict.fromkeys([*self._folders, *sys.path])
+            importlib.invalidate_caches()
+            _imported[name] = identity
+        module = importlib.import_module(name)
+        function: Callable[..., Any] | None = getattr(module, attribute, None)
+        if not callable(function):
+            own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+            raise InputError(f"{identity[0]} has no function {attribute}; {suggest(attribute, own)}")
+        return function
+
+    def _fingerprint(self, name: str) -> str:
+        if name not in self._fingerprints:
+            raise InputError(f"the experiment needs the module {name}; start the node with --allow {name}")
+        return self._fingerprints[name]

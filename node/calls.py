@@ -1,0 +1,93 @@
+"""From a job to a call in the workload's task module, and from its end to an outcome."""
+
+import logging
+import time
+import traceback
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any, get_type_hints
+
+from fednode.core import jobs
+from fednode.core.contract import Nothing
+from fednode.core.errors import Disconnected, InputError, ShareableInputError, is_out_of_memory
+from fednode.core.jobs import Failure, Job, Outcome
+from fednode.core.values import Record, pack, unpack
+from fednode.node.context import TaskContext
+
+log = logging.getLogger(__name__)
+
+
+def perform(job: Job, module: ModuleType, shards: dict[str, Any], context: TaskContext, slot: int) -> Outcome:
+    """Raises only Disconnected, when a blob could not be fetched."""
+    start = time.perf_counter()
+    payload, failure, message = b"", Failure.NONE, ""
+    try:
+        payload = pack(_call(job, module, shards, context))
+    except (Exception, SystemExit) as error:
+        if isinstance(error, Disconnected):
+            raise
+        failure, message = _describe(error, job, private=context.site is not None)
+    return Outcome(
+        job.number,
+        job.epoch,
+        payload,
+        {} if failure else context.made,
+        failure,
+        message,
+        tuple(context.reasons),
+        seconds=time.perf_counter() - start,
+        fetch_seconds=context.fetch_seconds,
+        slot=slot,
+    )
+
+
+def _call(job: Job, module: ModuleType, shards: dict[str, Any], context: TaskContext) -> Record:
+    args = unpack(job.payload)
+    result: Record = Nothing()
+    if not job.shard:
+        function = _listed(module, job.function)
+        result = function(_typed(function, "args", args), context)
+    elif job.function in (jobs.CREATE, jobs.RESTORE):
+        kind = _listed(module, job.shard.rpartition("/")[0])
+        if job.function == jobs.CREATE:
+            shards[job.shard] = kind.create(_typed(kind.create, "args", args), context)
+        else:
+            first, snapshot = _typed(kind.restore, "args", args[0]), _typed(kind.restore, "snapshot", args[1])
+            shards[job.shard] = kind.restore(first, snapshot, context)
+    elif job.function == "snapshot":
+        result = shards[job.shard].snapshot(context)
+    elif job.function.startswith("_"):
+        raise LookupError(f"{job.function} is not a task")
+    else:
+        method = getattr(type(shards[job.shard]), job.function)
+        result = method(shards[job.shard], _typed(method, "args", args), context)
+    return result
+
+
+def _listed(module: ModuleType, name: str) -> Any:
+    if name not in module.__all__:
+        raise LookupError(f"{module.__name__}.__all__ does not list {name}")
+    return getattr(module, name)
+
+
+def _typed(function: Callable[..., Any], parameter: str, plain: Any) -> Any:
+    return _annotations(function)[parameter].model_validate(plain)
+
+
+_annotations = cache(get_type_hints)
+
+
+def _describe(error: BaseException, job: Job, private: bool) -> tuple[Failure, str]:
+    kind = Failure.MEMORY if is_out_of_memory(error) else Failure.EXCEPTION
+    if isinstance(error, InputError):
+        kind, text = Failure.INPUT, str(error)
+    elif kind is Failure.MEMORY:
+        text = "".join(traceback.format_exception_only(error)).strip()
+    else:
+        text = "".join(traceback.format_exception(error)).strip()
+    if not private or isinstance(error, ShareableInputError):
+        return kind, text
+    # Any message, even an exception's class name, may be made from samples. It stays on this machine.
+    log.error("the task %s failed:\n%s", job.name, text)
+    return kind, f"the task {job.name} failed at a site with private data; the details are in that node's log"

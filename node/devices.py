@@ -1,0 +1,151 @@
+"""The devices that a node computes on. A workload without torch never makes this import it."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fednode.core.config import Hardware
+from fednode.core.errors import InputError
+
+MAX_AUTO_SLOTS = 8  # more streams than this only queue for the interpreter
+
+
+class Device:
+    """The CPU, and the defaults for the others."""
+
+    name = "cpu"
+    measurable = False  # whether `peak_memory` and `free_memory` mean anything
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+
+    def slots(self) -> int:
+        return max(1, self._hardware.parallel_clients)
+
+    def numerics(self) -> dict[str, str]:
+        torch = sys.modules.get("torch")
+        return {"device": f"cpu ({torch.backends.cpu.get_cpu_capability()})" if torch else "cpu"}
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        """Entered once by each slot's thread, because OpenMP keeps a thread count per thread."""
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(self._hardware.threads)
+        yield
+
+    def memory_in_use(self) -> int:
+        return 0
+
+    def free_memory(self) -> int:
+        return 0
+
+    def peak_memory(self) -> int:
+        """How far use has risen since the last call."""
+        return 0
+
+    def release(self) -> None:
+        """Hand cached memory back to the device."""
+
+
+class Mps(Device):
+    name = "mps"
+
+    def slots(self) -> int:
+        return 1  # MPS is not safe to use from several threads
+
+    def numerics(self) -> dict[str, str]:
+        return {"device": _torch().backends.mps.get_name()}
+
+    def memory_in_use(self) -> int:
+        return int(_torch().mps.driver_allocated_memory())
+
+    def release(self) -> None:
+        _torch().mps.empty_cache()
+
+
+class Cuda(Device):
+    measurable = True
+
+    def __init__(self, hardware: Hardware, index: int) -> None:
+        super().__init__(hardware)
+        self.name, self._floor = f"cuda:{index}", 0
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # or cuBLAS varies between streams
+        torch = _torch()
+        self._cuda = torch.cuda
+        self._cuda.init()
+        torch.backends.cudnn.benchmark = False
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = hardware.precision == "tf32"
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = False
+        if hardware.precision in ("tf32", "bf16") and self._cuda.get_device_capability(index) < (8, 0):
+            raise InputError(f"hardware.precision is {hardware.precision}, which {self.numerics()['device']} lacks")
+
+    def slots(self) -> int:
+        return MAX_AUTO_SLOTS if self._hardware.parallel_clients == -1 else super().slots()
+
+    def numerics(self) -> dict[str, str]:
+        return {"device": self._cuda.get_device_name(self.name)}
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        with super().slot(), self._cuda.device(self.name), self._cuda.stream(self._cuda.Stream(self.name)):
+            yield
+
+    def memory_in_use(self) -> int:
+        return int(self._cuda.memory_reserved(self.name))
+
+    def free_memory(self) -> int:
+        return int(self._cuda.mem_get_info(self.name)[0])
+
+    def peak_memory(self) -> int:
+        rise = self._cuda.max_memory_reserved(self.name) - self._floor
+        self._cuda.reset_peak_memory_stats(self.name)
+        self._floor = self.memory_in_use()
+        return int(rise)
+
+    def release(self) -> None:
+        self._cuda.empty_cache()
+
+
+def _torch() -> Any:
+    import torch
+
+    return torch
+
+
+def present() -> list[str]:
+    """Best first. Counting GPUs does not start CUDA, so the caller may still fork."""
+    torch = _torch()
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+
+
+def check_offer(offer: str) -> str:
+    """The value of `--device`, in lower case, if this machine has such a device."""
+    offer = offer.strip().lower()
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", offer):
+        raise InputError(f"--device is {offer}, but should be cpu, mps, cuda or cuda:I")
+    if offer != "cpu" and not _matching(offer, present()):
+        raise InputError(f"--device is {offer}, but this machine has only {', '.join(present())}")
+    return offer
+
+
+def open_device(hardware: Hardware, offer: str | None = None, index: int = 0) -> Device:
+    """A device of the experiment's kind. The nodes of one machine take its GPUs in turn, by `index`."""
+    if hardware.device == "cpu":
+        return Device(hardware)
+    offered = _matching(offer, present()) if offer else present()
+    usable = _matching(hardware.device, offered)
+    if not usable:
+        raise InputError(f"hardware.device is {hardware.device}, but this node offers only {', '.join(offered)}")
+    if hardware.device == "mps":
+        return Mps(hardware)
+    return Cuda(hardware, int(usable[index % len(usable)].partition(":")[2]))
+
+
+def _matching(wanted: str, names: list[str]) -> list[str]:
+    return [name for name in names if wanted in (name, name.partition(":")[0])]

@@ -1,0 +1,145 @@
+"""Runs a node's jobs on its slots: one thread each, with its own stream and cache."""
+
+import gc
+import importlib
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fednode.core import numerics
+from fednode.core.config import Hardware
+from fednode.core.contract import Site, Workload
+from fednode.core.errors import Disconnected
+from fednode.core.jobs import Failure, Job, Outcome
+from fednode.node import calls
+from fednode.node.allowed import Allowed
+from fednode.node.context import OBJECTS, Fetch, NodeState, Recent, TaskContext
+from fednode.node.devices import Device
+
+log = logging.getLogger(__name__)
+
+HEADROOM = 0.8  # the share of a device's free memory that further slots may take
+
+
+@dataclass(frozen=True)
+class Channel:
+    """The way back to whoever sent a job."""
+
+    fetch: Fetch
+    deliver: Callable[[Outcome], None]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    job: Job
+    channel: Channel
+    shards: dict[str, Any]  # those of the job's epoch, so a void job cannot touch later ones
+
+
+class Executor:
+    def __init__(
+        self,
+        workload: Workload,
+        hardware: Hardware,
+        device: Device,
+        allowed: Allowed,
+        site: Site | None = None,
+    ) -> None:
+        self._module = importlib.import_module(workload.tasks)
+        self.device = device
+        self.slots = device.slots()
+        self.numerics = numerics.describe(workload.libraries) | device.numerics()
+        self._node = NodeState(hardware, device.name, allowed, site)
+        self._changed = threading.Condition()
+        self._queue: deque[_Entry] = deque()
+        self._shards: dict[str, Any] = {}
+        self._limit = self.slots  # only falls
+        self._running = 0
+        self._alone = False  # the running job must have the device to itself
+        self._sizing = hardware.parallel_clients == -1 and device.measurable
+        self._measured: set[str] = set()
+        self._closed = False
+        self._threads = [threading.Thread(target=self._work, args=(slot,), daemon=True) for slot in range(self.slots)]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, job: Job, channel: Channel) -> None:
+        """A shard's next job must not be submitted before its last has been delivered."""
+        with self._changed:
+            self._queue.append(_Entry(job, channel, self._shards))
+            self._changed.notify_all()
+
+    def reset(self) -> None:
+        """Drop waiting jobs and all shards. Running jobs cannot be stopped, and still deliver."""
+        with self._changed:
+            self._queue.clear()
+            self._shards = {}
+
+    def close(self, wait: float = 0) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join(wait)
+
+    def _work(self, slot: int) -> None:
+        own = Recent(OBJECTS)
+        with self.device.slot():
+            while entry := self._take(slot):
+                alone = self._alone
+                if alone:
+                    self.device.peak_memory()
+                try:
+                    context = TaskContext(self._node, own, entry.channel.fetch)
+                    outcome = calls.perform(entry.job, self._module, entry.shards, context, slot)
+                except Disconnected:
+                    outcome = None
+                if outcome and outcome.failure is Failure.MEMORY:
+                    self._free(own)
+                if self._finish(entry, outcome, alone) and outcome:
+                    entry.channel.deliver(outcome)
+            self._free(own)
+
+    def _take(self, slot: int) -> _Entry | None:
+        """None retires the slot."""
+        with self._changed:
+            while not self._closed and slot < self._limit:
+                if self._queue:
+                    alone = self._limit == 1 or self._unmeasured(self._queue[0].job)
+                    if not self._running or not (alone or self._alone or self._running >= self._limit):
+                        self._running, self._alone = self._running + 1, alone
+                        return self._queue.popleft()
+                self._changed.wait()
+        return None
+
+    def _unmeasured(self, job: Job) -> bool:
+        return self._sizing and job.function not in self._measured
+
+    def _finish(self, entry: _Entry, outcome: Outcome | None, alone: bool) -> bool:
+        """Whether the outcome stands. If not, the job is queued again."""
+        with self._changed:
+            self._running -= 1
+            self._alone = False
+            self._changed.notify_all()
+            if outcome is None:
+                return False
+            if outcome.failure is Failure.MEMORY and not alone:
+                self._limit = max(1, min(self._limit // 2, self._running))
+                log.warning("out of memory; now running %d of %d tasks at once", self._limit, self.slots)
+                if not entry.job.shard:  # a shard may be half changed
+                    self._queue.appendleft(entry)
+                    return False
+            elif self._unmeasured(entry.job):
+                self._measured.add(entry.job.function)
+                more = HEADROOM * self.device.free_memory() // max(self.device.peak_memory(), 1)
+                self._limit = min(self._limit, 1 + int(more))
+            return True
+
+    def _free(self, own: Recent) -> None:
+        own.clear()
+        if not self._closed:
+            gc.collect()
+            self.device.release()

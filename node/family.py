@@ -1,0 +1,124 @@
+"""Several nodes on one machine, forked from one parent that restarts them."""
+
+import gc
+import importlib
+import logging
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import sys
+import threading
+import time
+from dataclasses import replace
+from multiprocessing.process import BaseProcess
+from typing import Any, NoReturn
+
+from fednode.core.errors import FednodeError, InputError, RunError
+from fednode.node.options import NodeOptions
+from fednode.node.process import INTERRUPTED, run_node
+
+log = logging.getLogger(__name__)
+
+CRASHES_PER_NODE = 3  # exceptions in a node's own code, which a restart will not cure
+PARTING_SECONDS = 2
+
+
+def run_family(options: NodeOptions, count: int, preload: str, *, owned: bool) -> int:
+    """Returns the exit status.
+
+    `preload` is imported before forking, so that the nodes share its pages. An `owned` family ends
+    when its standard input closes, and kills each node whose name it reads there.
+    """
+    importlib.import_module(preload)
+    gc.freeze()  # or each child's collector would write to every shared object
+    family = _Family(options, owned)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        for index in range(count):
+            family.start(index)
+        return family.watch(crashes_left=CRASHES_PER_NODE * count)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    finally:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        family.end()
+
+
+class _Family:
+    def __init__(self, options: NodeOptions, owned: bool) -> None:
+        self._options, self._owned = options, owned
+        # The parent has started neither gRPC nor OpenMP nor CUDA, which makes forking safe, on Linux.
+        self._context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        self._nodes: dict[int, BaseProcess] = {}
+
+    def start(self, index: int) -> None:
+        options = replace(self._options, name=f"{self._options.name}-{index}", index=index)
+        node = self._context.Process(target=_child, args=(options, os.getpid(), self._owned), name=options.name)
+        node.start()
+        self._nodes[index] = node
+
+    def watch(self, crashes_left: int) -> int:
+        orders = [sys.stdin.fileno()] if self._owned else []
+        while True:
+            ready = multiprocessing.connection.wait([*orders, *(node.sentinel for node in self._nodes.values())])
+            if orders and orders[0] in ready and not self._obey(os.read(orders[0], 2**16)):
+                return 0
+            for index, node in list(self._nodes.items()):
+                if node.sentinel not in ready:
+                    continue
+                node.join()
+                if node.exitcode in (0, InputError.exit_status, _GAVE_UP):  # so will its siblings
+                    return RunError.exit_status if node.exitcode == _GAVE_UP else node.exitcode
+                crashes_left -= node.exitcode == 1
+                if crashes_left < 0:
+                    raise RunError("the nodes keep crashing")
+                log.info("restarting %s", node.name)
+                node.close()
+                self.start(index)
+
+    def _obey(self, order: bytes) -> bool:
+        for node in self._nodes.values():
+            if node.name in order.decode().split():
+                node.kill()
+        return bool(order)
+
+    def end(self) -> None:
+        for node in self._nodes.values():
+            if self._owned:
+                node.kill()
+            else:
+                node.terminate()
+        deadline = time.monotonic() + PARTING_SECONDS
+        for node in self._nodes.values():
+            node.join(max(0, deadline - time.monotonic()))
+            node.kill()
+            node.join()
+
+
+_GAVE_UP = 3  # a child's exit status once its patience has run out
+
+
+def _child(options: NodeOptions, parent: int, quiet: bool) -> NoReturn:
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+    try:
+        status = run_node(options)
+    except FednodeError as error:
+        if not quiet:  # the owner hears the reason over the wire
+            log.error("%s: %s", options.name, error)
+        status = error.exit_status if isinstance(error, InputError) else _GAVE_UP
+    leave(status)
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without waiting for a task that is still computing."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,0 +1,39 @@
+"""What a node's command line decides."""
+
+import re
+import socket
+from dataclasses import dataclass, field
+
+from fednode.core.address import Address
+from fednode.core.contract import Site
+from fednode.core.errors import InputError
+from fednode.core.jobs import NODE_NAME
+from fednode.core.trust import Trust
+from fednode.node.allowed import Allowed
+
+
+def host_name() -> str:
+    return re.sub(r"[^\w-]|^-", "_", socket.gethostname().partition(".")[0])[:50] or "node"
+
+
+@dataclass(frozen=True)
+class NodeOptions:
+    address: Address
+    trust: Trust = field(default_factory=Trust)
+    name: str = field(default_factory=host_name)
+    index: int = 0  # among the nodes of this machine
+    device: str | None = None  # None offers all
+    allowed: Allowed = field(default_factory=Allowed)
+    site: Site | None = None
+    pin: bool = False
+    proxy: str | None = None
+    patience: float = float("inf")  # seconds without a coordinator before giving up
+
+    def __post_init__(self) -> None:
+        name = self.site.client if self.site else self.name
+        if not NODE_NAME.fullmatch(name):
+            raise InputError(f"the name {name!r} should be up to 64 letters, digits, dots, dashes and underscores")
+        if self.trust.cert and not self.trust.ca:
+            raise InputError("a node's --tls-cert needs --tls-ca as well")
+        if self.site and not (self.address.is_loopback or self.trust.ca):
+            raise InputError(f"{self.address} is not loopback, so a node with private data needs --tls-ca")

@@ -1,0 +1,71 @@
+"""Which samples each client trains on at each step, and turning them into a network's input."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fednode.workloads.fl.messages import Local, ModelSpec
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """For G clients, S steps and batches of at most B. Clients with more steps come first."""
+
+    indices: np.ndarray  # [S, G, B]; padding repeats a sample of the same client
+    counts: np.ndarray  # [S, G]: real samples, or 0 once a client is done
+    shifts: np.ndarray | None  # [S, G, B, 3]: crop row, crop column, and whether to mirror
+
+
+def client_batches(held: np.ndarray, local: Local, smallest: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Each epoch is a fresh shuffle. A last batch below `smallest` is skipped."""
+    starts = [start for start in range(0, len(held), local.batch_size) if len(held) - start >= smallest]
+    steps = (local.steps or local.epochs * len(starts)) if starts else 0
+    for step in range(steps):
+        if step % len(starts) == 0:
+            order = rng.permutation(held)
+        yield order[starts[step % len(starts)] :][: local.batch_size]
+
+
+def timetable(
+    holdings: Sequence[np.ndarray], rngs: Sequence[np.random.Generator], local: Local, smallest: int
+) -> Timetable:
+    """`holdings` must be ordered largest first."""
+    batches = [list(client_batches(held, local, smallest, rng)) for held, rng in zip(holdings, rngs, strict=True)]
+    shape = len(batches[0]), len(holdings), min(local.batch_size, len(holdings[0]))
+    indices, counts = np.zeros(shape, np.int64), np.zeros(shape[:2], np.int64)
+    shifts = np.zeros((*shape, 3), np.int64) if local.random_crop or local.random_flip else None
+    for client, (own, rng) in enumerate(zip(batches, rngs, strict=True)):
+        indices[:, client] = holdings[client][0]
+        for step, batch in enumerate(own):
+            indices[step, client, : len(batch)], counts[step, client] = batch, len(batch)
+            if shifts is not None:
+                bounds = [2 * local.random_crop + 1] * 2 + [1 + local.random_flip]
+                shifts[step, client, : len(batch)] = rng.integers(bounds, size=(len(batch), 3))
+    return Timetable(indices, counts, shifts)
+
+
+def cropped_and_mirrored(images: Tensor, shifts: Tensor, padding: int) -> Tensor:
+    """`images` is [G, B, C, H, W] and `shifts` [G, B, 3]. The border is filled with zeros."""
+    height, width, device = *images.shape[-2:], images.device
+    padded, shifts = F.pad(images.flatten(0, 1), [padding] * 4).movedim(1, -1), shifts.flatten(0, 1)
+    across = torch.arange(width, device=device)
+    rows = shifts[:, :1] + torch.arange(height, device=device)
+    columns = shifts[:, 1:2] + torch.where(shifts[:, 2:] > 0, width - 1 - across, across)
+    each = torch.arange(len(padded), device=device)[:, None, None]
+    return padded[each, rows[:, :, None], columns[:, None, :]].movedim(-1, 1).unflatten(0, images.shape[:2])
+
+
+class Standardiser:
+    def __init__(self, model: ModelSpec, device: str) -> None:
+        self._mean, self._std = (
+            torch.tensor(values, device=device).view(-1, 1, 1) for values in (model.mean, model.std)
+        )
+
+    def __call__(self, raw: Tensor) -> Tensor:
+        """May overwrite `raw`."""
+        x = raw.float()
+        return x.sub_(self._mean).div_(self._std) if len(self._mean) else x

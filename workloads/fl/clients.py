@@ -1,0 +1,110 @@
+"""A round as the clients see it: local training, for a group of them at once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fednode.core import seeds
+from fednode.core.arrays import Arrays
+from fednode.core.contract import Context
+from fednode.workloads.fl.batches import Standardiser, cropped_and_mirrored, timetable
+from fednode.workloads.fl.building import network_for
+from fednode.workloads.fl.feeds import Feed
+from fednode.workloads.fl.messages import Assignment, Update
+from fednode.workloads.nets.graphs import capture_cuda
+from fednode.workloads.nets.learner import Learner
+from fednode.workloads.nets.network import Network
+from fednode.workloads.nets.precision import per_copy
+from fednode.workloads.nets.program import Noise
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
+
+
+def new_learner(args: Assignment, context: Context) -> Learner:
+    network, device = network_for(args.model, context), context.device
+    capture = capture_cuda if device.startswith("cuda") else None
+    precision = context.hardware.precision
+    return Learner(network, len(args.clients), args.local.descent, cross_entropy, device, precision, capture)
+
+
+def reused_learner(args: Assignment, context: Context) -> Learner:
+    """One per slot, as wide as the widest group so far."""
+    kept = context.cached((args.model, args.local), list[Learner], per_slot=True)
+    if not kept or len(kept[0].loss_sums) < len(args.clients):
+        kept.clear()
+        kept.append(new_learner(args, context))
+    return kept[0]
+
+
+def train_group(args: Assignment, learner: Learner, weights: Arrays, feed: Feed, context: Context) -> Update:
+    local, device, network = args.local, context.device, network_for(args.model, context)
+    shuffles = [seeds.generator(args.seed, "shuffle", args.round, client) for client in args.clients]
+    noise_seeds = [seeds.derive(args.seed, "dropout", args.round, client) for client in args.clients]
+    generators = [torch.Generator(device).manual_seed(seed) for seed in noise_seeds if network.noise]
+    table = timetable(feed.holdings, shuffles, local, smallest=2 if network.has_batch_norm else 1)
+
+    start = learner.load(weights, args.rate)
+    standardise = Standardiser(args.model, device)
+    indices, labels = feed.place(table.indices), feed.labels(table.indices)
+    real = torch.tensor(np.arange(table.indices.shape[2]) < table.counts[..., None], dtype=torch.float32, device=device)
+    shifts = None if table.shifts is None else torch.from_numpy(table.shifts).to(device)
+    recompute = local.descent.activation_checkpointing
+    with network.running(training=True, seed=noise_seeds[0], device=device, recompute=recompute) as forward:
+        for step, row in enumerate(table.counts.tolist()):
+            counts = [count for count in row if count]
+            batch = step, slice(len(counts)), slice(max(counts))
+            raw = feed.take(indices[batch])
+            if shifts is not None:
+                raw = cropped_and_mirrored(raw, shifts[batch], local.random_crop)
+            noise = [_draw(layer, generators, counts, device) for layer in network.noise]
+            learner.step(forward, standardise(raw), labels[batch], real[batch], min(counts) < max(counts), noise)
+    return _update(network, learner, start, np.array([len(held) for held in feed.holdings]), table.counts.sum(0))
+
+
+def _draw(layer: Noise, generators: Sequence[torch.Generator], counts: list[int], device: str) -> Tensor:
+    """Dropout masks, each from its own client's generator, so they do not depend on the group."""
+    masks = torch.zeros(len(counts), max(counts), *layer.shape, device=device)
+    if layer.keep == 0:
+        return masks
+    for mask, generator, count in zip(masks, generators, counts, strict=False):
+        mask[:count].bernoulli_(layer.keep, generator=generator)
+    return masks.div_(layer.keep)
+
+
+def _update(
+    network: Network, learner: Learner, start: dict[str, Tensor], held: np.ndarray, trained: np.ndarray
+) -> Update:
+    """The group's weighted mean is taken here, so that one update travels however many clients there are."""
+    copies = len(held)
+    changes = {
+        name: stack[:copies].sub_(start[name]).float()
+        for name, stack in learner.stacks.items()
+        if stack.dtype != torch.bool
+    }
+    losses = learner.loss_sums[:copies]
+    # A sum is finite only if its terms are, and is the cheapest way to ask.
+    totals = [
+        losses,
+        *(change.unsqueeze(-1).sum(tuple(range(1, change.dim() + 1))) for change in changes.values()),
+    ]
+    finite = torch.stack(totals).isfinite().all(0).cpu().numpy()
+    weights = held * finite * (trained > 0)
+    means = {}
+    if weights.any():
+        shares = torch.tensor(weights / weights.sum(), dtype=torch.float32, device=losses.device)
+        for name, change in changes.items():
+            if not finite.all():
+                change.masked_fill_(per_copy(shares == 0, change), 0)
+            means[name] = change.mul_(per_copy(shares, change)).sum(0).contiguous().cpu().numpy()
+    return Update(
+        change={name: means[owner] for name, owner in network.owner.items() if owner in means},
+        weight=int(weights.sum()),
+        loss_sum=float(losses.cpu().numpy()[finite].sum(dtype=np.float64)),
+        trained=int(trained[finite].sum()),
+        non_finite=int((~finite).sum()),
+    )

@@ -1,0 +1,37 @@
+"""The original file formats of the public data sets. Each raises ValueError for a damaged file."""
+
+import gzip
+import tarfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+CIFAR_PIXELS = 3 * 32 * 32
+
+
+def read_idx(path: Path) -> np.ndarray:
+    """MNIST's format: the bytes 0, 0, 8, the number of dimensions, their big-endian sizes, the values."""
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    if data[:3] != b"\0\0\x08" or len(data) < 4:
+        raise ValueError("it is not an IDX file of bytes")
+    shape = np.frombuffer(data, ">u4", count=data[3], offset=4)
+    return np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape.tolist())
+
+
+def read_archive(path: Path, wanted: Iterable[str]) -> dict[str, bytes]:
+    """Members by their base names. Nothing is extracted to disk."""
+    names, found = set(wanted), {}
+    with tarfile.open(path, "r|gz") as archive:
+        for member in archive:
+            if Path(member.name).name in names and (file := archive.extractfile(member)):
+                found[Path(member.name).name] = file.read()
+    if missing := sorted(names - found.keys()):
+        raise ValueError(f"it holds no {missing[0]}")
+    return found
+
+
+def cifar_records(data: bytes, label_bytes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Images and labels. CIFAR-100 has two label bytes, of which the second is the fine class."""
+    records = np.frombuffer(data, np.uint8).reshape(-1, label_bytes + CIFAR_PIXELS)
+    return records[:, label_bytes:].reshape(-1, 3, 32, 32), records[:, label_bytes - 1]

@@ -1,0 +1,103 @@
+"""What nodes run for federated learning."""
+
+import logging
+
+import numpy as np
+import torch
+
+from fednode.core import arrays, files, seeds
+from fednode.core.contract import Context, Nothing
+from fednode.core.errors import is_out_of_memory
+from fednode.workloads.fl import clients
+from fednode.workloads.fl import messages as m
+from fednode.workloads.fl.batches import Standardiser
+from fednode.workloads.fl.building import activation_bytes, network_for, new_model
+from fednode.workloads.fl.data import layout, private
+from fednode.workloads.fl.feeds import Feed, open_feed
+from fednode.workloads.nets.exclusive import exclusively
+from fednode.workloads.nets.layers import Pass
+from fednode.workloads.nets.precision import autocast
+
+__all__ = ["build", "describe", "evaluate", "keep", "load", "probe", "train", "trial"]
+
+log = logging.getLogger(__name__)
+
+
+def load(args: m.LoadArgs, context: Context) -> m.Loaded:
+    """Call a user's function for a data set."""
+    with exclusively(0):
+        given = context.load(args.reference)()
+    return m.Loaded(data=context.share(layout.from_function(given, args.reference), mapped=True))
+
+
+def describe(args: m.Held, context: Context) -> m.Totals:
+    return private.held_totals(args, context)
+
+
+def probe(args: m.BuildArgs, context: Context) -> m.Profile:
+    per_sample = activation_bytes(new_model(args.model, 0, context), args.model)
+    network = network_for(args.model, context)
+    return m.Profile(
+        weight_bytes=sum(tensor.nbytes for tensor in network.tensors.values()),
+        activation_bytes=per_sample,
+        has_batch_norm=network.has_batch_norm,
+        unfused_because=network.unfused_because,
+    )
+
+
+def trial(args: m.TrialArgs, context: Context) -> m.Trial:
+    """Whether a few steps of this size fit the device. Several, so that a graph is captured too."""
+    network, size = network_for(args.model, context), args.local.batch_size
+    weights = {name: tensor.detach().numpy() for name, tensor in network.tensors.items()}
+    x, y = np.zeros((size, *args.model.shape), np.float32), np.zeros(size, np.int64)
+    feed = Feed(x, y, [np.arange(size)] * args.clients, context.device)
+    work = m.Assignment(
+        model=args.model,
+        local=args.local.replace(steps=3),
+        rate=0,
+        seed=0,
+        round=0,
+        clients=[0] * args.clients,
+    )
+    try:
+        clients.train_group(work, clients.new_learner(work, context), weights, feed, context)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return m.Trial(fits=False)
+    return m.Trial(fits=True)
+
+
+def build(args: m.BuildArgs, context: Context) -> m.Built:
+    model = new_model(args.model, seeds.derive(args.seed, "weights"), context)
+    return m.Built(weights=context.share({name: tensor.numpy() for name, tensor in model.state_dict().items()}))
+
+
+def train(args: m.TrainArgs, context: Context) -> m.Update:
+    weights, feed = context.read(args.weights), open_feed(args.samples, context)
+    return clients.train_group(args, clients.reused_learner(args, context), weights, feed, context)
+
+
+def evaluate(args: m.EvaluateArgs, context: Context) -> m.Score:
+    device, network, feed = context.device, network_for(args.model, context), open_feed(args.samples, context)
+    weights, stacks = context.read(args.weights), network.allocate(1, device)
+    for name, stack in stacks.items():
+        stack.copy_(torch.tensor(weights[name]))
+    run = Pass(1, {name: stacks[owner] for name, owner in network.owner.items()})
+    standardise, held = Standardiser(args.model, device), feed.holdings[0][None]
+    indices, labels = feed.place(held), feed.labels(held)
+    with torch.no_grad(), network.running(training=False, seed=0, device=device) as forward:
+        with autocast(device, context.hardware.precision):
+            starts = range(0, held.shape[1], args.batch_size)
+            parts = [forward(standardise(feed.take(indices[:, at : at + args.batch_size])), run) for at in starts]
+        logits = torch.cat(parts, 1).float()
+        loss_sum, correct = clients.cross_entropy(logits, labels).sum(), (logits.argmax(-1) == labels).sum()
+    return m.Score(loss_sum=float(loss_sum), correct=int(correct), samples=held.shape[1])
+
+
+def keep(args: m.KeepArgs, context: Context) -> Nothing:
+    """Save the final model at a site that asked for it."""
+    if context.site and context.site.save_to:
+        files.write(context.site.save_to, arrays.to_bytes(context.read(args.weights)))
+        log.info("saved the final model to %s", context.site.save_to)
+    return Nothing()

@@ -1,0 +1,8 @@
+"""The entry point."""
+
+from fednode.core.contract import Workload
+from fednode.workloads.fl.config import FLConfig
+from fednode.workloads.fl.driver import State
+from fednode.workloads.fl.setup import prepare
+
+WORKLOAD = Workload(FLConfig, State, prepare, tasks="fednode.workloads.fl.tasks")

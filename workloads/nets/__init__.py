@@ -1,0 +1,1 @@
+"""Training networks, for every workload that does. `settings` and `schedules` need no torch."""
