@@ -30,8 +30,10 @@ def run_family(options: NodeOptions, count: int, preload: str, *, owned: bool) -
     `preload` is imported before forking, so that the nodes share its pages. An `owned` family ends
     when its standard input closes, and kills each node whose name it reads there.
     """
+    gc.disable()  # it would spend a fifth of the import looking at modules
     importlib.import_module(preload)
     gc.freeze()  # or each child's collector would write to every shared object
+    gc.enable()
     family = _Family(options, owned)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

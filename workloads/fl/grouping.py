@@ -6,7 +6,7 @@ from fednode.core.errors import InputError
 from fednode.workloads.fl.config import Training
 from fednode.workloads.fl.messages import Profile
 
-CPU_GROUP_BYTES = 24 * 2**20  # about a processor's last cache; wider groups were no faster
+CPU_GROUP_BYTES = 32 * 2**20  # about a processor's last cache; wider groups were no faster
 GPU_GROUP_BYTES = 2**30  # fits a small device, beside other streams
 MAX_GROUP = 128
 CPU_TASKS = 4  # in a round at least, so that a few nodes all have work

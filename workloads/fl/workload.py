@@ -5,4 +5,4 @@ from fednode.workloads.fl.config import FLConfig
 from fednode.workloads.fl.driver import State
 from fednode.workloads.fl.setup import prepare
 
-WORKLOAD = Workload(FLConfig, State, prepare, tasks="fednode.workloads.fl.tasks")
+WORKLOAD = Workload(FLConfig, State, prepare, tasks="fednode.workloads.fl.tasks", libraries=("torch", "numba"))

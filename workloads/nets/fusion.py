@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from fednode.workloads.nets import layers
+from fednode.workloads.nets import layers, stages
 from fednode.workloads.nets.layers import Pass, Shape, fused, stacked
 from fednode.workloads.nets.program import Noise, Operation, Program
 from fednode.workloads.nets.tracing import Trace, Unfusable, state_prefix, trace
@@ -86,6 +86,7 @@ class _Fusion:
             for node in calls
             if node in self._shapes
         }
+        self._merge_stages(operations)
         self._pool_before_relu(operations)
         last_use = {name: node for node, operation in operations.items() for name in operation.inputs}
         last_use.pop(result.name, None)
@@ -95,11 +96,45 @@ class _Fusion:
         ]
         return Program(first.name, tuple(ordered), result.name, self._shapes[result], tuple(self._noise))
 
+    def _merge_stages(self, operations: dict[fx.Node, Operation]) -> None:
+        """A convolution, then a ReLU and a 2x2 max-pool in either order, become one operation."""
+        for first in [node for node in operations if self._kind(node) is nn.Conv2d]:
+            chain = [first]
+            while len(chain) < 3 and len(chain[-1].users) == 1:
+                chain += chain[-1].users
+            layer, last = self._layer(first), chain[-1]
+            if (
+                any(self._kind(node) in _RELU for node in chain)
+                and any(map(self._is_plain_pool, chain))
+                and stages.has_kernel(layer, self._shapes[self._sources(first)[0]])
+            ):
+                apply = partial(stages.stage, layer, state_prefix(str(first.target)), self._shapes[last])
+                operations[last] = Operation(last.name, operations.pop(first).inputs, apply)
+                del operations[chain[1]]
+
+    def _is_plain_pool(self, node: fx.Node) -> bool:
+        if self._kind(node) not in _MAX_POOL & _POOL_2D:
+            return False
+        size = self._setting(node, "kernel_size", 1)
+        found = (
+            size,
+            self._setting(node, "stride", 2) or size,
+            self._setting(node, "padding", 3, 0),
+            self._setting(node, "dilation", 4, 1),
+        )
+        square = [{value} if isinstance(value, int) else set(value) for value in found]
+        return square == [{2}, {2}, {0}, {1}] and not self._setting(node, "ceil_mode", 5)
+
     def _pool_before_relu(self, operations: dict[fx.Node, Operation]) -> None:
         """The same function, with a quarter of the values to rectify."""
         for node in operations:
             source = self._sources(node)[0]
-            if self._kind(node) in _MAX_POOL and self._kind(source) in _RELU and len(source.users) == 1:
+            follows_relu = source in operations and self._kind(source) in _RELU and len(source.users) == 1
+            if (
+                self._kind(node) in _MAX_POOL
+                and follows_relu
+                and operations[source].inputs == (self._sources(source)[0].name,)
+            ):
                 relu, pool = operations[source], operations[node]
                 operations[source], operations[node] = (
                     replace(relu, apply=pool.apply),

@@ -1,0 +1,70 @@
+"""A convolution, ReLU and 2x2 max-pool as one differentiable operation."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fednode.workloads.nets import layers, stage_kernels
+from fednode.workloads.nets.lanes import WIDTH
+from fednode.workloads.nets.layers import Pass, Shape
+
+MAX_WEIGHTS = 2**17  # of one copy's layer; past the second-level cache torch's blocking is better
+MAX_IMAGE = 2**20  # values of one sample; the kernels store places as float32, exact up to 2**24
+
+
+def has_kernel(layer: nn.Conv2d, shape: Shape) -> bool:
+    plain = (layer.stride, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1) and not isinstance(layer.padding, str)
+    return plain and layer.weight.numel() <= MAX_WEIGHTS and shape[0] * shape[1] * shape[2] <= MAX_IMAGE
+
+
+def stage(layer: nn.Conv2d, prefix: str, pooled: Shape, x: Tensor, run: Pass) -> Tensor:
+    """The kernels are for one CPU thread in fp32. Each of those is fixed by the experiment."""
+    if not x.is_cpu or torch.get_num_threads() > 1 or torch.is_autocast_enabled("cpu"):
+        return F.relu(F.max_pool2d(layers.convolution(layer, prefix, x, run), 2))
+    weight = run.tensors[prefix + "weight"]
+    bias = run.tensors[prefix + "bias"] if layer.bias is not None else weight.new_zeros(weight.shape[:2])
+    return _Stage.apply(x, weight, bias, layer.padding, pooled)
+
+
+def _pixels(x: Tensor, copies: int) -> np.ndarray:
+    """[B, G * C, H, W] as [B, H, W, G, C], which is how it lies in memory already."""
+    array = np.ascontiguousarray(x.detach().numpy().transpose(0, 2, 3, 1))
+    return array.reshape(*array.shape[:3], copies, -1)
+
+
+def _taps(weight: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(weight.detach().numpy().transpose(0, 1, 3, 4, 2))
+
+
+class _Stage(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, padding: tuple[int, int], pooled: Shape) -> Tensor:
+        copies, (outputs, height, width) = len(weight), pooled
+        y = torch.empty(len(x), copies * outputs, height, width, memory_format=torch.channels_last)
+        winner = torch.empty(copies, len(x), height * width, -(-outputs // WIDTH) * WIDTH)
+        biases = bias.detach().numpy()
+        stage_kernels.forward(_pixels(x, copies), _taps(weight), biases, *padding, _pixels(y, copies), winner.numpy())
+        ctx.save_for_backward(x, weight, winner)
+        ctx.padding = padding
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, winner = ctx.saved_tensors
+        copies, wanted = len(weight), ctx.needs_input_grad[0]
+        dx = torch.empty(x.shape, memory_format=torch.channels_last) if wanted else None
+        dweight, dbias = torch.empty_permuted(weight.shape, (0, 1, 3, 4, 2)), torch.empty(weight.shape[:2])
+        stage_kernels.backward(
+            _pixels(x, copies),
+            _taps(weight),
+            *ctx.padding,
+            winner.numpy(),
+            _pixels(dy, copies),
+            np.empty((0,) * 5, np.float32) if dx is None else _pixels(dx, copies),
+            _taps(dweight),
+            dbias.numpy(),
+        )
+        return dx, dweight, dbias, None, None
