@@ -49,7 +49,7 @@ class RunFolder:
         self.path = path
         self.record: dict[str, Any] = {}
         self.stored: Config | None = None
-        self._made = not path.exists()
+        self._made = [folder for folder in (path, *path.parents) if not folder.exists()]
         try:
             self._lock = self._acquire()
         except OSError as error:
@@ -104,7 +104,7 @@ class RunFolder:
             shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
             for name in (CONFIG, LOCK):
                 (self.path / name).unlink(missing_ok=True)
-            if self._made:
-                with suppress(OSError):
-                    self.path.rmdir()
+            with suppress(OSError):
+                for made in self._made:
+                    made.rmdir()
         self._lock.close()

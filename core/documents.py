@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node
 
@@ -41,9 +42,11 @@ def parse(text: str, source: str, *, as_json: bool = False) -> Any:
         if as_json:
             return bounded(json.loads(text, object_pairs_hook=_unique_keys), source)
         # Composing leaves aliases and merge keys unexpanded, so a bomb is measured before it goes off.
-        bounded(YAML(typ="safe", pure=True).compose(text), source)
+        composer = YAML(typ="safe", pure=True)
+        composer.max_depth = 2 * MAX_DEPTH
+        bounded(composer.compose(text), source)
         return YAML(typ="safe", pure=True).load(text)
-    except RecursionError:
+    except (RecursionError, MaxDepthExceededError):
         raise InputError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels") from None
     except (YAMLError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)

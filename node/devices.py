@@ -25,9 +25,8 @@ class Device:
     def slots(self) -> int:
         return max(1, self._hardware.parallel_clients)
 
-    def numerics(self) -> dict[str, str]:
-        torch = sys.modules.get("torch")
-        return {"device": f"cpu ({torch.backends.cpu.get_cpu_capability()})" if torch else "cpu"}
+    def numerics(self, uses_torch: bool = True) -> dict[str, str]:
+        return {"device": f"cpu ({_torch().backends.cpu.get_cpu_capability()})" if uses_torch else "cpu"}
 
     @contextmanager
     def slot(self) -> Iterator[None]:
@@ -56,7 +55,7 @@ class Mps(Device):
     def slots(self) -> int:
         return 1  # MPS is not safe to use from several threads
 
-    def numerics(self) -> dict[str, str]:
+    def numerics(self, uses_torch: bool = True) -> dict[str, str]:
         return {"device": _torch().backends.mps.get_name()}
 
     def memory_in_use(self) -> int:
@@ -87,7 +86,7 @@ class Cuda(Device):
     def slots(self) -> int:
         return MAX_AUTO_SLOTS if self._hardware.parallel_clients == -1 else super().slots()
 
-    def numerics(self) -> dict[str, str]:
+    def numerics(self, uses_torch: bool = True) -> dict[str, str]:
         return {"device": self._cuda.get_device_name(self.name)}
 
     @contextmanager

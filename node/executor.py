@@ -51,7 +51,7 @@ class Executor:
         self._module = importlib.import_module(workload.tasks)
         self.device = device
         self.slots = device.slots()
-        self.numerics = numerics.describe(workload.libraries) | device.numerics()
+        self.numerics = numerics.describe(workload.libraries) | device.numerics("torch" in workload.libraries)
         self._node = NodeState(hardware, device.name, allowed, site)
         self._changed = threading.Condition()
         self._queue: deque[_Entry] = deque()

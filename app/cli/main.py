@@ -41,7 +41,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # raised later where a task may use more
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures reach us as errors, which we explain
     log = logging.getLogger("fednode")
-    log.addHandler(_Handler())
+    log.handlers = [_Handler()]
     log.setLevel(logging.INFO)
     try:
         app(prog_name="fednode")

@@ -14,8 +14,8 @@ from fednode.core.errors import RunError
 from fednode.core.values import Blob, Record
 from fednode.workloads.fl import messages as m
 from fednode.workloads.fl.config import FLConfig
+from fednode.workloads.fl.folding import Fold, check_update
 from fednode.workloads.fl.populations import Population
-from fednode.workloads.fl.strategies import WeightedMean
 from fednode.workloads.fl.world import World
 from fednode.workloads.nets.schedules import Pace
 
@@ -54,31 +54,24 @@ class FederatedDriver:
         work = self._samples_to_train(self.population.sizes(invited))
         played = self.world.play(number, start, invited, work, sum(array.nbytes for array in weights.values()))
 
-        mean, loss_sum, trained, non_finite = WeightedMean(), 0.0, 0, 0
-        tasks = self._training_tasks(state, played.answered, rate)
-        async for update in self.population.gather(fleet, tasks, m.Update, partial(_check_update, weights)):
-            non_finite += update.non_finite
-            if not _is_finite(update):
-                non_finite += 1
-            elif update.weight:
-                mean.add(update.change, update.weight)
-                loss_sum, trained = loss_sum + update.loss_sum, trained + update.trained
-        if non_finite and not trained:
+        fold, tasks = Fold(), self._training_tasks(state, played.answered, rate)
+        async for update in self.population.gather(fleet, tasks, m.Update, partial(check_update, weights)):
+            fold.add(update)
+        if fold.non_finite and not fold.trained:
             raise _diverged(number, "every update is non-finite")
-
         if config.network.realtime:
             await fleet.pause(start + played.seconds - state.virtual_time)
 
         figures: Metrics = {}
         state = state.replace(round=number, virtual_time=start + played.seconds)
-        if trained:
-            figures["train_loss"] = loss_sum / trained
-            moved = fleet.share(config.strategy.update(weights, mean.result()))
-            state = state.replace(weights=moved, pace=training.schedule.observe(state.pace, loss_sum / trained))
+        if fold.trained:
+            figures["train_loss"] = loss = fold.loss_sum / fold.trained
+            moved = fleet.share(config.strategy.update(weights, fold.mean_change()))
+            state = state.replace(weights=moved, pace=training.schedule.observe(state.pace, loss))
         if config.evaluation.due(number, self.done(state)):
             figures |= await self._evaluate(state, fleet)
-        figures |= {"virtual_time": state.virtual_time, "learning_rate": rate, "samples": trained}
-        return state, figures | played.figures() | {"clients_non_finite": non_finite}
+        figures |= {"virtual_time": state.virtual_time, "learning_rate": rate, "samples": fold.trained}
+        return state, figures | played.figures(fold.lost) | {"clients_non_finite": fold.non_finite}
 
     def done(self, state: State) -> bool:
         return state.round >= self.config.training.rounds
@@ -122,35 +115,17 @@ class FederatedDriver:
         )
         loss_sum, correct, samples = 0.0, 0, 0
         async for score in self.population.gather(fleet, tasks, m.Score, _check_score):
-            loss_sum, correct, samples = (
-                loss_sum + score.loss_sum,
-                correct + score.correct,
-                samples + score.samples,
-            )
+            if score:
+                loss_sum += score.loss_sum
+                correct, samples = correct + score.correct, samples + score.samples
         if not math.isfinite(loss_sum):
             raise _diverged(state.round, "the test loss is not finite")
         return {"test_loss": loss_sum / samples, "test_accuracy": correct / samples}
 
 
-def _check_update(weights: Arrays, update: m.Update) -> None:
-    if min(update.weight, update.trained, update.non_finite) < 0 or bool(update.weight) != bool(update.trained):
-        raise ValueError("its counts are impossible")
-    expected = {name: array.shape for name, array in weights.items() if array.dtype != bool} if update.weight else {}
-    for name in sorted({*expected, *update.change}):
-        change = update.change.get(name)
-        if change is None or change.shape != expected.get(name) or change.dtype != np.float32:
-            found = "missing" if change is None else f"{change.dtype} {list(change.shape)}"
-            wanted = f"float32 {list(expected[name])}" if name in expected else "absent"
-            raise ValueError(f"{name:.80} is {found}, but should be {wanted}")
-
-
 def _check_score(score: m.Score) -> None:
     if not 0 <= score.correct <= score.samples > 0:
         raise ValueError("its counts are impossible")
-
-
-def _is_finite(update: m.Update) -> bool:
-    return math.isfinite(update.loss_sum) and all(np.isfinite(change).all() for change in update.change.values())
 
 
 def _diverged(number: int, symptom: str) -> RunError:

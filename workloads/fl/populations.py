@@ -28,8 +28,8 @@ class Population(Protocol):
     def test_parts(self) -> Iterator[tuple[str | None, Samples]]:
         """Each with its holder."""
 
-    def gather(self, fleet: Fleet, tasks: Iterable[Task], returns: type[R], check: Check[R]) -> AsyncIterator[R]:
-        """The results that count, in task order."""
+    def gather(self, fleet: Fleet, tasks: Iterable[Task], returns: type[R], check: Check[R]) -> AsyncIterator[R | None]:
+        """The results in task order, with None for a client that was lost."""
 
     async def hand_over(self, fleet: Fleet, weights: Blob) -> None:
         """Offer the final model to the clients."""
@@ -41,7 +41,7 @@ class _Simulated:
     def holder(self, client: int) -> None:
         return None
 
-    def gather(self, fleet: Fleet, tasks: Iterable[Task], returns: type[R], check: Check[R]) -> AsyncIterator[R]:
+    def gather(self, fleet: Fleet, tasks: Iterable[Task], returns: type[R], check: Check[R]) -> AsyncIterator[R | None]:
         return fleet.map(tasks, returns, check)
 
     async def hand_over(self, fleet: Fleet, weights: Blob) -> None:

@@ -36,16 +36,17 @@ class Sites:
     def test_parts(self) -> Iterator[tuple[str, Samples]]:
         return ((name, _held(self.config, "test", totals.digest)) for name, totals in self.totals.items())
 
-    async def gather(self, fleet: Fleet, tasks: Iterable[Task], returns: type[R], check: Check[R]) -> AsyncIterator[R]:
+    async def gather(
+        self, fleet: Fleet, tasks: Iterable[Task], returns: type[R], check: Check[R]
+    ) -> AsyncIterator[R | None]:
         asked = {str(task.client): task for task in tasks}
         quorum = min(self.config.clients.quorum or len(asked), len(asked))
         answers = await _ask(fleet, asked, quorum, returns, check)
         for name in sorted(asked):
-            if name in answers:
-                yield answers[name]
-            else:
+            if name not in answers:
                 log.warning("going on without %s in %s (%s)", name, asked[name].function, asked[name].label)
                 fleet.inexact(f"the client {name} was lost, and rounds went on without it")
+            yield answers.get(name)
 
     async def hand_over(self, fleet: Fleet, weights: Blob) -> None:
         asked = {name: Task("keep", KeepArgs(weights=weights), client=name) for name in self.totals}

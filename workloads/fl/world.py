@@ -52,13 +52,14 @@ class Played:
     bytes_down: int
     bytes_up: int
 
-    def figures(self) -> Metrics:
+    def figures(self, lost: int) -> Metrics:
+        """`lost` of the answers never came, because a real node was gone."""
         return {
             "round_time": self.seconds,
             "bytes_down": self.bytes_down,
             "bytes_up": self.bytes_up,
-            "clients_answered": len(self.answered),
-            "clients_dropped": len(self.dropped),
+            "clients_answered": len(self.answered) - lost,
+            "clients_dropped": len(self.dropped) + lost,
             "clients_late": len(self.late),
         }
 

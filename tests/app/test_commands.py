@@ -1,0 +1,199 @@
+import asyncio
+import http.client
+import json
+import os
+import pty
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+from examples import dropout_and_batch_norm, fl, history, result_bytes, run_here, tally
+from processes import wait_for
+from prometheus_client.parser import text_string_to_metric_families
+
+import fednode
+from fednode.cli.main import main
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line in this process. Returns its exit status and all that it printed."""
+
+    def run(*args):
+        monkeypatch.setattr(sys, "argv", ["fednode", *map(str, args)])
+        monkeypatch.setattr(os, "environ", dict(os.environ))
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def get(address, path):
+    connection = http.client.HTTPConnection(address)
+    connection.request("GET", path)
+    return connection.getresponse().read().decode()
+
+
+def test_the_demo_learns_on_node_processes_and_leaves_a_whole_run_folder(processes):
+    run = processes.start("run", CONFIGS / "quickstart.yaml", "training.rounds=6", "--nodes=2", "--out=run")
+    run.reaches("run", 1)
+    assert "libtorch" not in "".join(area.path for area in run.memory_maps())
+    output, done = run.ends(), fednode.load("run")
+    assert done.metrics[-1]["test_accuracy"] > 0.7
+    assert f"digest: {done.digest}" in output and "samples/s" in output
+    assert done.record.items() >= {"format": 1, "status": "finished", "exact": True}.items()
+    assert done.record["numerics"]["nodes"]["node-1"]["torch"] == torch.__version__
+    assert "auto" not in Path("run/config.yaml").read_text()
+    assert Path("run/curves.png").read_bytes().startswith(b"\x89PNG") and any(Path("run/tensorboard").iterdir())
+
+
+@pytest.mark.parametrize("nodes", [pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow), 7])
+def test_the_number_of_nodes_never_changes_the_bytes(nodes):
+    here = run_here(dropout_and_batch_norm())
+    assert here.config["training"]["fuse"] == 3
+    there = fednode.run(here.path / "config.yaml", nodes=nodes, progress=False)
+    assert (result_bytes(there), history(there)) == (result_bytes(here), history(here))
+
+
+def test_run_works_in_a_script_without_a_main_guard_and_under_a_running_loop():
+    Path("script.py").write_text(f"import fednode\nprint('started')\nprint(fednode.run({tally()}, nodes=2).digest)")
+
+    async def notebook_cell():
+        return fednode.run(tally(), nodes=1)
+
+    printed = subprocess.check_output([sys.executable, "script.py"], text=True)
+    assert printed.split() == ["started", asyncio.run(notebook_cell()).digest]
+
+
+def test_a_terminal_gets_a_progress_bar(processes):
+    ours, theirs = pty.openpty()
+    run = subprocess.Popen(
+        [sys.executable, "-m", "fednode", "run", processes.config(tally()), "--nodes=0"],
+        stdout=theirs,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm", "COLUMNS": "120"},
+    )
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert run.wait() == 0
+    assert all(part in shown.decode() for part in ("━", "20/20", "tasks/s", " MB"))
+
+
+def test_one_scrape_covers_the_fleet_and_a_departed_nodes_series_go(processes):
+    config = processes.config(tally(steps=10**6, pause=0.01))
+    coordinator = processes.start("coordinator", config, "nodes.count=2", "--listen=127.0.0.1:0", "--out=run")
+    address, http_address = coordinator.says(r"--connect (\S+)")[1], coordinator.says(r"http://(\S+)/metrics")[1]
+    nodes = [processes.start("node", "--connect", address, "--name", name) for name in "ab"]
+    coordinator.reaches("run", 2)
+
+    def scrape():
+        families = text_string_to_metric_families(get(http_address, "/metrics"))
+        return {
+            (sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples
+        }
+
+    assert json.loads(get(http_address, "/healthz")) == {"status": "running"}
+    samples = scrape()
+    assert samples["fednode_nodes",] == 2 and samples["fednode_work_total", "tasks"] >= 4
+    assert min(samples["fednode_node_memory_bytes", name] for name in "ab") > 10**7
+    nodes[0].kill()
+    wait_for(lambda: scrape()["fednode_lost_nodes_total",] == 1)
+    assert ("fednode_node_memory_bytes", "a") not in scrape()
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("run missing.yaml", "cannot read missing.yaml: No such file or directory"),
+        ("run config.json --nodes -1", "--nodes is -1, but should be from 0 to 4096"),
+        ("run config.json --nodes 4000", "use fewer nodes (--nodes), or pass --force"),
+        ("run config.json --nodes 0 --http {busy}", "the port is in use"),
+        ("run config.json --nodes 0 --http 0.0.0.0:0", "is not loopback, so it needs FEDNODE_TOKEN"),
+        ("run config.json hardware.precision=tf32", "which only cuda has"),
+        ("run config.json training.model_architecture=nowhere:make", "cannot find the module nowhere"),
+        ("run config.json --nodes 0 training.model_architecture=user_models:Lineer", "did you mean Linear?"),
+        ("run config.json --nodes 0 training.model_architecture=lenet", "lenet needs images of at least 16 by 16"),
+        (
+            "run config.json --nodes 0 training.model_architecture=user_models:for_colour_images",
+            "does not fit samples of shape [32]",
+        ),
+        (
+            "run config.json --nodes 0 training.model_architecture=user_models:too_few_outputs",
+            "10 classes need the shape [2, 10]",
+        ),
+        (
+            "run config.json --nodes 0 training.model_architecture=user_models:not_a_model",
+            "returned a str, not an nn.Module",
+        ),
+        ("run config.json --nodes 0 training.dataset=gone.npz", "gone.npz: No such file or directory"),
+        (
+            "run config.json --nodes 0 training.dataset.shape=[4000] training.dataset.samples_per_client=1e7",
+            "GB are available; lower training.batch_size",
+        ),
+        ("coordinator config.json --listen {busy}", "the port is in use"),
+        ("coordinator config.json --listen 0.0.0.0:0", "is not loopback, so it needs FEDNODE_TOKEN"),
+        ("coordinator config.json --listen 50051", "should be HOST:PORT"),
+        ("coordinator config.json --listen 127.0.0.1:0 hardware.device=auto", "can be auto only with local nodes"),
+        ("resume .", "is not a run folder"),
+        ("node --connect {busy} --device cuda:99", "--device is cuda:99, but this machine has only"),
+        ("node --connect {busy} --count 0", "--count is 0"),
+        ("node --connect {busy} --data config.json", "--data and --client go together"),
+        ("node --connect {busy} --data config.json --client a/b", "should be up to 64 letters"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2_and_leaves_nothing(command, processes, args, message):
+    processes.config(fl())
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        status, output = command(*args.format(busy=f"127.0.0.1:{busy.getsockname()[1]}").split())
+    assert (status, output.count("error: ")) == (2, 1) and message in output
+    assert [path.name for path in Path().rglob("*")] == ["config.json"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_an_absent_device_is_refused(command, processes):
+    status, output = command("run", processes.config(fl()), "hardware.device=cuda")
+    assert status == 2 and "hardware.device is cuda, but this machine has only" in output
+
+
+def test_an_exception_in_a_users_model_comes_back_from_the_node_with_its_traceback(processes):
+    config = processes.config(fl(training={"model_architecture": "user_models:Broken"}))
+    output = processes.start("run", config, "--nodes=1").ends(1)
+    assert "failed on node-0" in output and 'user_models.py", line' in output and "KeyError: 'cannot train on" in output
+
+
+def test_verify_names_the_first_step_that_differs_and_the_numerics(command):
+    run = run_here(tally(), "run")
+    assert command("verify", "run", "--nodes=0")[0] == 0
+    rows, record = run.metrics, run.record
+    for row in rows[6:]:
+        row["digest"] = "0" * 64
+    Path("run/metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    record["numerics"]["nodes"]["this-process"]["numpy"] = "1.0"
+    Path("run/run.json").write_text(json.dumps(record))
+    status, output = command("verify", "run", "--nodes=0")
+    assert status == 1 and "step 7 differs: digest was 000" in output and "numpy 1.0 against 2." in output
+    assert not fednode.resume("run", nodes=0, progress=False).exact
+    assert "mixed numerics (nodes): numpy 1.0 against 2." in run.record["inexact_reasons"][0]
+
+
+def test_verify_notices_a_changed_result_file(command):
+    run_here(tally(), "run")
+    Path("run/result.safetensors").write_bytes(result_bytes(run_here(tally(seed=1))))
+    status, output = command("verify", "run", "--nodes=0")
+    assert status == 1 and "result.safetensors differs" in output
+
+
+def test_info_describes_the_machine(command):
+    facts = json.loads(command("info", "--json")[1])
+    assert 1 <= facts["usable_cores"] <= facts["hardware_threads"] == os.cpu_count()
+    assert facts["devices"][-1] == "cpu" and "fl" in facts["workloads"]

@@ -1,0 +1,79 @@
+import pytest
+
+from fednode.coordinator import events as ev
+from fednode.coordinator.scheduler import Scheduler
+
+
+def scheduler_with(*nodes, start_with=1, max_attempts=3):
+    scheduler = Scheduler(silence=10, max_attempts=max_attempts, start_with=start_with)
+    for node in nodes:
+        scheduler.handle(ev.Joined(node), 0)
+    return scheduler
+
+
+def tick_until(scheduler, end, alive=()):
+    commands = []
+    for now in range(1, end + 1):
+        for node in alive:
+            scheduler.handle(ev.Heard(node), now)
+        commands += scheduler.handle(ev.Tick(), now)
+    return commands
+
+
+def test_nothing_is_sent_until_enough_nodes_have_joined():
+    scheduler = scheduler_with("a", start_with=2)
+    assert scheduler.handle(ev.Submitted(0, "t"), 0) == []
+    assert scheduler.handle(ev.Joined("b"), 0) == [ev.Send("a", 0)]
+
+
+def test_a_silent_node_is_dropped_and_a_busy_one_is_not():
+    scheduler = scheduler_with("a", "b")
+    scheduler.handle(ev.Submitted(0, "t"), 0)
+    assert tick_until(scheduler, 1000, alive=["b"]) == [
+        ev.Disconnect("a", "silent for 10.0 s"),
+        ev.Retry(0),
+        ev.Send("b", 0),
+    ]
+
+
+def test_the_coordinators_own_stall_drops_nobody():
+    scheduler = scheduler_with("a")
+    assert scheduler.handle(ev.Tick(), 1) + scheduler.handle(ev.Tick(), 3600) == []
+
+
+def test_a_late_or_repeated_result_counts_once():
+    scheduler = scheduler_with("a", "b")
+    scheduler.handle(ev.Submitted(0, "t"), 0)
+    scheduler.handle(ev.Left("a"), 1)
+    answers = [scheduler.handle(ev.Finished(node, 0, 0), 2) for node in "abb"]
+    assert answers == [[], [ev.Deliver(0)], []]
+
+
+@pytest.mark.parametrize("willingly", [False, True])
+def test_a_task_that_keeps_killing_nodes_is_named(willingly):
+    scheduler, commands = scheduler_with(), []
+    scheduler.handle(ev.Submitted(0, "train (round 3)"), 0)
+    for node in "abc":
+        commands += scheduler.handle(ev.Joined(node), 0) + scheduler.handle(ev.Left(node, "killed", willingly), 0)
+    named = [ev.GiveUp("the task train (round 3) lost its node 3 times, last c (killed)")]
+    assert [command for command in commands if isinstance(command, ev.GiveUp)] == ([] if willingly else named)
+
+
+def test_shards_spread_stay_put_and_are_rebalanced_for_a_newcomer():
+    scheduler = scheduler_with("a", "b")
+    sent = [scheduler.handle(ev.Submitted(task, str(task), f"Envs/{task % 4}"), 0) for task in range(5)]
+    assert sent == [[ev.Send("a", 0)], [ev.Send("b", 1)], [ev.Send("a", 2)], [ev.Send("b", 3)], []]
+    assert scheduler.handle(ev.Finished("a", 0, 0), 0) == [ev.Deliver(0), ev.Send("a", 4)]
+    scheduler.handle(ev.Joined("c"), 0)
+    assert not scheduler.unbalanced  # some node would still hold two
+    scheduler.handle(ev.Joined("d"), 0)
+    assert scheduler.unbalanced
+    assert scheduler.handle(ev.Left("b"), 0) == [ev.ShardGone("Envs/1")]
+
+
+def test_a_clients_task_runs_only_on_its_holder():
+    scheduler = scheduler_with("a")
+    assert scheduler.handle(ev.Submitted(0, "t", client="north"), 0) == [ev.ClientGone(0)]
+    scheduler.handle(ev.Joined("b", client="north"), 0)
+    assert scheduler.handle(ev.Submitted(1, "t", client="north"), 0) == [ev.Send("b", 1)]
+    assert scheduler.handle(ev.Left("b"), 0) == [ev.ClientGone(1)]

@@ -1,0 +1,60 @@
+"""Small experiments that several test files use."""
+
+import numpy as np
+
+import fednode
+from fednode.core.config import Hardware
+from fednode.node.allowed import Allowed
+from fednode.node.context import NodeState, Recent, TaskContext
+
+QUIET = {"output": {"plot": False, "tensorboard": False}}
+
+
+def merged(base, changes):
+    return base | {
+        name: merged(base[name], value) if isinstance(value, dict) and isinstance(base.get(name), dict) else value
+        for name, value in changes.items()
+    }
+
+
+def fl(**changes):
+    """A few seconds' worth of nothing much: an MLP on synthetic vectors."""
+    training = {"model_architecture": "mlp", "dataset": "synthetic", "rounds": 3, "batch_size": 8, "learning_rate": 0.1}
+    return merged(QUIET | {"training": training, "clients": {"count": 12, "per_round": 8}}, changes)
+
+
+def dropout_and_batch_norm(**changes):
+    training = {"model_architecture": "user_models:regularised", "dataset": "fashion_mnist_sample", "momentum": 0.9}
+    training |= {"rounds": 2, "batch_size": 16, "learning_rate": 0.02, "random_crop": 2, "random_flip": True}
+    clients = {"count": 100, "per_round": 12, "partition": {"kind": "dirichlet", "alpha": 0.1}}
+    return merged(fl(training=training, clients=clients), changes)
+
+
+def tally(**changes):
+    """Needs no torch, so its nodes start at once. It uses shards, tickets and blobs."""
+    return merged(QUIET | {"workload": "tally", "checkpoint": {"every_seconds": 0.2}}, changes)
+
+
+def run_here(config, out=None, **settings):
+    return fednode.run(config, out=out, nodes=0, progress=False, **settings)
+
+
+def result_bytes(run):
+    return (fednode.load(getattr(run, "path", run)).path / "result.safetensors").read_bytes()
+
+
+def history(run):
+    """The steps of a run, without their real times."""
+    return [row | {"elapsed": None} for row in fednode.load(getattr(run, "path", run)).metrics]
+
+
+def task_context(device="cpu", **hardware):
+    node = NodeState(Hardware(**hardware), device, Allowed(["user_models"]), None)
+    return TaskContext(node, Recent(4), fetch=None)
+
+
+def two_blobs(samples, seed, shape=(6,)):
+    """Two classes that a line separates."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=samples)
+    return (rng.normal(size=(samples, *shape)) + 2 * y.reshape(-1, *[1] * len(shape))).astype(np.float32), y
