@@ -69,7 +69,7 @@ def conduct(config: Config, launch: Launch) -> Run:
         if folder.record:
             status.recall(folder.record)
         status.note_numerics("coordinator", "coordinator", numerics.describe())
-        for watcher in (*([showing_progress] if launch.progress else []), *launch.watchers):
+        for watcher in (*launch.watchers, *([showing_progress] if launch.progress else [])):
             stack.enter_context(watcher(status, path))
         _run(config, launch, folder, status)
         if config.output.plot and status.plan:

@@ -1,5 +1,6 @@
 """Running a command and watching it from outside."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -65,5 +66,5 @@ def step_ends(run: Path) -> list[float]:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for cells in (header, ["---"] * len(header), *rows):
+    for cells in itertools.chain([header, ["---"] * len(header)], rows):
         print("|", " | ".join(map(str, cells)), "|", flush=True)

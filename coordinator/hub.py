@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fednode.coordinator import events as ev
 from fednode.coordinator.scheduler import Scheduler
@@ -32,6 +32,7 @@ class Link:
     instance: str
     client: str
     outbox: asyncio.Queue[Iterable[pb.Frame] | None] = field(default_factory=asyncio.Queue)  # None ends it
+    sent: dict[int, float] = field(default_factory=dict)  # when each unanswered job left
     closed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def close(self, last: pb.Frame) -> None:
@@ -129,6 +130,7 @@ class Hub:
         if outcome.failure is Failure.MEMORY:
             self.leave(link, f"out of memory: {outcome.message}")
         else:
+            outcome = replace(outcome, sent=link.sent.pop(outcome.number, 0.0))
             self._handle(ev.Finished(link.name, outcome.number, outcome.epoch), outcome)
 
     def leave(self, link: Link, reason: str, *, willingly: bool = False) -> None:
@@ -166,6 +168,7 @@ class Hub:
         if isinstance(self._void, ShardLost):
             self._void = None
         for link in self.links.values():
+            link.sent.clear()
             link.outbox.put_nowait([pb.Frame(reset=pb.Reset(epoch=epoch))])
         self._handle(ev.RolledBack(epoch))
 
@@ -173,6 +176,7 @@ class Hub:
         for command in self._scheduler.handle(event, time.monotonic()):
             match command:
                 case ev.Send(node, task) if task in self._jobs:
+                    self.links[node].sent[task] = time.monotonic()
                     self.links[node].outbox.put_nowait(wire.job_frames(self._jobs[task][0]))
                 case ev.Deliver(task) if outcome and task in self._jobs:
                     job, future = self._jobs.pop(task)

@@ -50,9 +50,6 @@ class Scheduler:
             if counts
         )
 
-    def running(self, node: str) -> int:
-        return len(self._nodes[node].tasks)
-
     def handle(self, event: ev.Event, now: float) -> list[ev.Command]:
         commands: list[ev.Command] = []
         match event:

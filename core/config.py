@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import model_validator
 
 from fednode.core.errors import InputError
+from fednode.core.operations import Typical
 from fednode.core.schema import Auto, Count, CountOrAuto, KeyProblem, Name, Scope, Section, key
 
 MAX_NODES = 4096
@@ -81,6 +82,9 @@ class Config(Section):
     def references(self) -> list[str]:
         """Each `module:function` that nodes will be asked to load."""
         return []
+
+    def typical(self) -> Typical | None:
+        return None
 
     def turns_away(self, client: str) -> str:
         """Why a node that holds this client's private data (or none, for "") cannot take part."""

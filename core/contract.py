@@ -171,3 +171,4 @@ class Workload:
     prepare: Callable[[Any, Fleet, Mapping[str, Any]], Awaitable[Driver[Any]]]
     tasks: str  # the module that nodes import; its `__all__` lists what they may be asked to run
     libraries: tuple[str, ...] = ("torch",)  # whose versions decide the bits, beside fednode and numpy
+    operations: str = ""  # a module whose `OPERATIONS` the hardware report times

@@ -43,4 +43,5 @@ class Outcome:
     seconds: float = 0.0  # from the task's start to its end
     fetch_seconds: float = 0.0  # of those, waiting for blobs
     slot: int = 0
-    node: str = ""  # filled in by the coordinator
+    node: str = ""  # this and the next are filled in by the coordinator
+    sent: float = 0.0  # when the job left, by its monotonic clock

@@ -9,6 +9,7 @@ from typing import Any
 
 from fednode.core.config import Hardware
 from fednode.core.errors import InputError
+from fednode.node import host
 
 MAX_AUTO_SLOTS = 8  # more streams than this only queue for the interpreter
 
@@ -47,6 +48,10 @@ class Device:
 
     def release(self) -> None:
         """Hand cached memory back to the device."""
+        host.release_freed_memory()
+
+    def synchronise(self) -> None:
+        """Wait for this slot's work to end."""
 
 
 class Mps(Device):
@@ -63,6 +68,9 @@ class Mps(Device):
 
     def release(self) -> None:
         _torch().mps.empty_cache()
+
+    def synchronise(self) -> None:
+        _torch().mps.synchronize()
 
 
 class Cuda(Device):
@@ -108,6 +116,9 @@ class Cuda(Device):
 
     def release(self) -> None:
         self._cuda.empty_cache()
+
+    def synchronise(self) -> None:
+        self._cuda.current_stream(self.name).synchronize()
 
 
 def _torch() -> Any:

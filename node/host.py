@@ -75,3 +75,8 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 32 * 2**20)  # the most that glibc takes
         mallopt(trim_threshold, 256 * 2**20)
         mallopt(arena_max, 1)  # a thread's own arena is unmapped whatever the thresholds say
+
+
+def release_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -14,6 +14,7 @@ Out = Annotated[Path | None, Option(metavar="RUN", help="The run folder. Default
 Listen = Annotated[str | None, Option(metavar="HOST:PORT", help="Wait for nodes here, and start none.")]
 Http = Annotated[str, Option(metavar="HOST:PORT", help="Where to serve /metrics and /healthz.")]
 Force = Annotated[bool, Option("--force", help="Start even if the run is not expected to fit in memory.")]
+Profile = Annotated[bool, Option("--profile", help="Show where the time went, and write trace.json.")]
 
 TokenFile = Annotated[Path | None, Option(metavar="FILE", help="The fleet's token. Default: $FEDNODE_TOKEN.")]
 ClientTokens = Annotated[Path | None, Option(metavar="FILE", help="A `NAME: TOKEN` line for each private client.")]

@@ -1,9 +1,14 @@
 """The commands that describe this machine."""
 
 import json
+import time
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option, Typer
+
+from fednode.core.errors import InputError
 
 
 def info(as_json: Annotated[bool, Option("--json", help="For programs.")] = False) -> None:
@@ -16,3 +21,53 @@ def info(as_json: Annotated[bool, Option("--json", help="For programs.")] = Fals
         return
     for name, value in facts.items():
         print(f"{name.replace('_', ' '):<18}{', '.join(value) if isinstance(value, list) else value}")
+
+
+bench = Typer(no_args_is_help=True, help="Measure this machine.", rich_markup_mode=None)
+
+ReportFolder = Annotated[Path | None, Option("--out", metavar="DIR", help="Default: a new folder under runs/.")]
+
+
+@bench.command()
+def hardware(
+    out: ReportFolder = None,
+    quick: Annotated[bool, Option("--quick", help="Five batch sizes, briefly.")] = False,
+    only: Annotated[list[str] | None, Option(metavar="TEXT", help="Operations whose names contain this.")] = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", min=0.001, help="Skip longer calls.")] = None,
+) -> None:
+    """Time matrix products, memory, transfers and models on each device, over batch sizes 1 to 8,192."""
+    from fednode.core import files
+    from fednode.hardware import records, report, sweep
+
+    chosen, effort = sweep.operations(only or ()), sweep.QUICK if quick else sweep.FULL
+    folder = _new_folder(out)
+    measured = sweep.sweep(chosen, replace(effort, call_limit=time_limit or effort.call_limit))
+    for path in (folder / records.FILE, *([] if only else [records.stored_path()])):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write(path, measured.model_dump_json(indent=1).encode())
+    print(report.write_report({measured.host: measured}, folder))
+
+
+@bench.command()
+def compare(
+    reports: Annotated[list[Path], Argument(metavar="REPORT...", help="Folders or JSON files of `bench hardware`.")],
+    out: ReportFolder = None,
+) -> None:
+    """Put several machines' hardware reports side by side."""
+    from fednode.hardware import records, report
+
+    read = [records.read_report(path) for path in reports]
+    distinct = len({one.host for one in read}) == len(read)
+    named = {one.host if distinct else f"{one.host} ({number})": one for number, one in enumerate(read, 1)}
+    print(report.write_report(named, _new_folder(out)))
+
+
+def _new_folder(out: Path | None) -> Path:
+    folder = out or Path("runs", f"hardware-{time.strftime('%Y%m%d-%H%M%S')}")
+    if any(folder.glob("hardware.*")):
+        raise InputError(f"{folder} holds a report already; choose another --out")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    return folder

@@ -14,6 +14,7 @@ from fednode.core.errors import FednodeError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (runs.run, runs.coordinator, nodes.node, runs.resume, runs.verify, nodes.certs, machine.info):
     app.command()(command)
+app.add_typer(machine.bench, name="bench")
 
 
 def _show_version(wanted: bool) -> None:

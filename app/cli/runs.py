@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,13 +26,14 @@ def run(
     out: flags.Out = None,
     http: flags.Http = flags.ANY_LOCAL_PORT,
     force: flags.Force = False,
+    profile: flags.Profile = False,
     token_file: flags.TokenFile = None,
 ) -> None:
     """Run an experiment on a coordinator and local nodes."""
     from fednode.core.loading import load_config
 
     launch = _launch(None, http, (token_file,), out=out, nodes=nodes, force=force)
-    _conduct(load_config(config, overrides or ()), launch)
+    _conduct(load_config(config, overrides or ()), launch, profile)
 
 
 def coordinator(
@@ -41,6 +43,7 @@ def coordinator(
     out: flags.Out = None,
     http: flags.Http = flags.ANY_LOCAL_PORT,
     force: flags.Force = False,
+    profile: flags.Profile = False,
     token_file: flags.TokenFile = None,
     client_tokens: flags.ClientTokens = None,
     tls_cert: flags.TlsCert = None,
@@ -51,7 +54,7 @@ def coordinator(
     from fednode.core.loading import load_config
 
     launch = _launch(listen, http, (token_file, client_tokens, tls_cert, tls_key, tls_ca), out=out, force=force)
-    _conduct(load_config(config, overrides or ()), launch)
+    _conduct(load_config(config, overrides or ()), launch, profile)
 
 
 def resume(
@@ -61,6 +64,7 @@ def resume(
     listen: flags.Listen = None,
     http: flags.Http = flags.ANY_LOCAL_PORT,
     force: flags.Force = False,
+    profile: flags.Profile = False,
     token_file: flags.TokenFile = None,
     client_tokens: flags.ClientTokens = None,
     tls_cert: flags.TlsCert = None,
@@ -72,7 +76,7 @@ def resume(
 
     secrets = (token_file, client_tokens, tls_cert, tls_key, tls_ca)
     launch = _launch(listen, http, secrets, out=run, nodes=nodes, force=force, resuming=True)
-    _conduct(stored_config(run, overrides or ()), launch)
+    _conduct(stored_config(run, overrides or ()), launch, profile)
 
 
 def verify(
@@ -112,12 +116,13 @@ def _launch(listen: str | None, http: str, secrets: tuple[Path | None, ...], **s
     )
 
 
-def _conduct(config: "Config", launch: "Launch") -> None:
+def _conduct(config: "Config", launch: "Launch", profile: bool) -> None:
     from fednode.launch import conduct
+    from fednode.profiling import profiling
     from fednode.progress import figures
 
     try:
-        done = conduct(config, launch)
+        done = conduct(config, replace(launch, watchers=(profiling,) if profile else ()))
     except RunInterrupted as interruption:
         log.info("%s", interruption)
         raise typer.Exit(130) from None

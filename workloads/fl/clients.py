@@ -14,7 +14,7 @@ from fednode.workloads.fl.batches import Standardiser, cropped_and_mirrored, tim
 from fednode.workloads.fl.building import network_for
 from fednode.workloads.fl.feeds import Feed
 from fednode.workloads.fl.messages import Assignment, Update
-from fednode.workloads.nets.graphs import capture_cuda
+from fednode.workloads.nets.graphs import capture_for
 from fednode.workloads.nets.learner import Learner
 from fednode.workloads.nets.network import Network
 from fednode.workloads.nets.precision import per_copy
@@ -27,8 +27,7 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 def new_learner(args: Assignment, context: Context) -> Learner:
     network, device = network_for(args.model, context), context.device
-    capture = capture_cuda if device.startswith("cuda") else None
-    precision = context.hardware.precision
+    precision, capture = context.hardware.precision, capture_for(device)
     return Learner(network, len(args.clients), args.local.descent, cross_entropy, device, precision, capture)
 
 
@@ -96,7 +95,7 @@ def _update(
     weights = held * finite * (trained > 0)
     means = {}
     if weights.any():
-        shares = torch.tensor(weights / weights.sum(), dtype=torch.float32, device=losses.device)
+        shares = torch.tensor((weights / weights.sum()).astype(np.float32), device=losses.device)
         for name, change in changes.items():
             if not finite.all():
                 change.masked_fill_(per_copy(shares == 0, change), 0)

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, Positive
 from fednode.core.config import Config, locate
 from fednode.core.errors import suggest
 from fednode.core.modules import is_reference
+from fednode.core.operations import Typical
 from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, Scope, Section, canonical, choice, key
 from fednode.workloads.fl.partitions import Iid, Partition
 from fednode.workloads.fl.selection import Random, Selection
@@ -175,6 +176,9 @@ class FLConfig(Config):
     def references(self) -> list[str]:
         named = (self.training.model_architecture, self.training.dataset)
         return [name for name in named if isinstance(name, str) and is_reference(name)]
+
+    def typical(self) -> Typical:
+        return Typical(f"{self.training.model_architecture} training step", self.training.batch_size, self.per_round)
 
     def turns_away(self, client: str) -> str:
         if self.private:

@@ -5,4 +5,11 @@ from fednode.workloads.fl.config import FLConfig
 from fednode.workloads.fl.driver import State
 from fednode.workloads.fl.setup import prepare
 
-WORKLOAD = Workload(FLConfig, State, prepare, tasks="fednode.workloads.fl.tasks", libraries=("torch", "numba"))
+WORKLOAD = Workload(
+    FLConfig,
+    State,
+    prepare,
+    tasks="fednode.workloads.fl.tasks",
+    libraries=("torch", "numba"),
+    operations="fednode.workloads.fl.operations",
+)

@@ -16,7 +16,11 @@ MAX_GRAPHS = 8  # each holds the memory of one step's activations
 _capturing = threading.Lock()
 
 
-def capture_cuda(step: Callable[[], None]) -> Callable[[], None]:
+def capture_for(device: str) -> Capture | None:
+    return _capture_cuda if device.startswith("cuda") else None
+
+
+def _capture_cuda(step: Callable[[], None]) -> Callable[[], None]:
     """Captures on the slot's own stream, where it is also replayed.
 
     So graphs that run at the same time never share a cuBLAS workspace. Each has its own memory pool.

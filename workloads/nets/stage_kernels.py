@@ -143,7 +143,7 @@ def backward(
                     (sample * windows * copies + copy) * outputs + output,
                 )
                 for window in range(windows):  # gathered without a branch, which would be guessed wrong half the time
-                    place = np.int64(flat_winner[np.uintp(won + window * lanes)])
+                    place = int(flat_winner[np.uintp(won + window * lanes)])
                     places[np.uintp(live)], slopes[np.uintp(live)] = (
                         place,
                         flat_dy[np.uintp(at + window * copies * outputs)],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from examples import dropout_and_batch_norm, fl, history, result_bytes, run_here, two_blobs
+from examples import dropout_and_batch_norm, fl, history, result_bytes, run_here, task_context, two_blobs
 from user_models import Linear, regularised
 
 import fednode
@@ -110,7 +110,8 @@ def test_slots_never_change_the_bytes(config):
     assert len({result_bytes(run) for run in runs}) == 1
 
 
-def test_running_out_of_memory_costs_slots_and_no_bits(caplog):
+def test_running_out_of_memory_costs_slots_and_no_bits(caplog, monkeypatch):
+    monkeypatch.setattr(task_context().load("user_models:Hungry"), "steps", 0)
     config = fl(training={"model_architecture": "user_models:Hungry"}, hardware={"parallel_clients": 4})
     short = run_here(config)
     assert "out of memory; now running" in caplog.text

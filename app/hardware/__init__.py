@@ -1,0 +1,1 @@
+"""Measuring this machine, and choosing a device from the measurements."""

@@ -1,0 +1,39 @@
+"""`hardware.device: auto`."""
+
+import logging
+from collections.abc import Sequence
+
+from fednode.core.config import Config
+from fednode.core.errors import InputError
+from fednode.hardware.records import Report, read_report, stored_path
+
+log = logging.getLogger(__name__)
+
+
+def stored_report() -> Report | None:
+    try:
+        return read_report(stored_path()) if stored_path().exists() else None
+    except InputError as error:
+        log.warning("%s", error)
+        return None
+
+
+def choose_device(config: Config, present: Sequence[str], cores: int, report: Report | None) -> tuple[str, str]:
+    """The kind of device, and why. `present` is best first."""
+    best, typical, precision = present[0].partition(":")[0], config.typical(), config.hardware.precision
+    if best == "cpu":
+        return best, "this machine has no GPU"
+    curves = {
+        curve.device: curve
+        for curve in (report.curves if report and typical else ())
+        if typical and (curve.operation, curve.precision) == (typical.operation, precision) and curve.points
+    }
+    if not (typical and "cpu" in curves and present[0] in curves):
+        return best, "it is the best device here, and no hardware report covers this work (fednode bench hardware)"
+    gpus = sum(name.startswith(best) for name in present)
+    on_cpu = curves["cpu"].rate_at(typical.batch) * min(cores, typical.copies)
+    on_gpu = curves[present[0]].rate_at(typical.batch * -(-typical.copies // gpus)) * min(gpus, typical.copies)
+    return "cpu" if on_cpu > on_gpu else best, (
+        f"the hardware report gives {on_cpu:,.0f} {curves['cpu'].unit}/s on cpu and {on_gpu:,.0f} on {best} "
+        f"for the {typical.operation} at batch size {typical.batch}"
+    )

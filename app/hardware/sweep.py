@@ -1,0 +1,164 @@
+"""Timing operations over batch sizes, on each device and in each precision."""
+
+import datetime
+import importlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from statistics import median
+
+import psutil
+import torch
+
+from fednode.core import registry
+from fednode.core.config import Hardware
+from fednode.core.errors import InputError, is_out_of_memory
+from fednode.core.operations import Operation
+from fednode.hardware import basics
+from fednode.hardware.records import Curve, Point, Report
+from fednode.machine import describe_machine
+from fednode.node import devices, host
+from fednode.node.options import host_name
+
+log = logging.getLogger(__name__)
+
+WARM_UP_CALLS = 2  # a step's CUDA graph is captured in its second call
+
+
+@dataclass(frozen=True)
+class Effort:
+    batches: tuple[int, ...]
+    call_limit: float  # a batch size whose one call would take longer is skipped
+    timing_seconds: float  # spent on each point, if the calls are short
+
+
+FULL = Effort(tuple(2**power for power in range(14)), call_limit=1.0, timing_seconds=0.1)
+QUICK = Effort((1, 8, 64, 512, 8192), call_limit=0.4, timing_seconds=0.02)
+
+
+def operations(only: Sequence[str] = ()) -> list[Operation]:
+    """Those whose names contain one of `only`, or all."""
+    modules = filter(None, (registry.find(name).operations for name in registry.names()))
+    known = [*basics.OPERATIONS, *(entry for module in modules for entry in importlib.import_module(module).OPERATIONS)]
+    for part in only:
+        if not any(part.lower() in entry.name for entry in known):
+            raise InputError(f"--only {part} matches no operation; they are {', '.join(entry.name for entry in known)}")
+    return [entry for entry in known if not only or any(part.lower() in entry.name for part in only)]
+
+
+def precisions(device: str) -> list[str]:
+    """Those that the device has in hardware."""
+    if device.startswith("cuda"):
+        return ["fp32", "fp16", *(["tf32", "bf16"] if torch.cuda.get_device_capability(device) >= (8, 0) else [])]
+    if device == "mps":
+        return ["fp32", "fp16", *(["bf16"] if torch.backends.mps.is_macos_or_newer(14, 0) else [])]
+    onednn = torch.backends.mkldnn.is_available()
+    return [
+        "fp32",
+        *(name for name in ("bf16", "fp16") if onednn and getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()),
+    ]
+
+
+def sweep(chosen: Sequence[Operation], effort: Effort) -> Report:
+    """The CPU is timed on one thread, as a task runs by default."""
+    host.keep_freed_memory()
+    curves = []
+    for name in reversed(devices.present()):
+        for precision in precisions(name):
+            hardware = Hardware.model_validate({"device": name.partition(":")[0], "precision": precision})
+            device = devices.open_device(hardware, name)
+            log.info("measuring %s in %s", name, precision)
+            with device.slot():
+                curves += [
+                    measure(operation, device, precision, effort)
+                    for operation in chosen
+                    if (operation.on_cpu or name != "cpu") and (operation.in_each_precision or precision == "fp32")
+                ]
+    facts = {
+        name: ", ".join(value) if isinstance(value, list) else str(value) for name, value in describe_machine().items()
+    }
+    return Report(host=host_name(), date=str(datetime.date.today()), machine=facts, curves=curves)
+
+
+def measure(operation: Operation, device: devices.Device, precision: str, effort: Effort) -> Curve:
+    points: list[Point] = []
+    skipped = ""
+    for batch in effort.batches:
+        if skipped := _reason_to_skip(points, batch, effort, device.name):
+            break
+        try:
+            points.append(_time(lambda: operation.prepare(device.name, precision, batch), batch, device, effort))  # noqa: B023
+        except (RuntimeError, MemoryError) as error:
+            cause = "out of memory" if is_out_of_memory(error) else str(error).splitlines()[0][:200]
+            skipped = f"from {batch} on: {cause}"
+            break
+    return Curve(
+        operation=operation.name,
+        device=device.name,
+        precision=precision,
+        unit=operation.unit,
+        work=operation.work,
+        points=points,
+        skipped=skipped,
+    )
+
+
+def _reason_to_skip(points: list[Point], batch: int, effort: Effort, device: str) -> str:
+    """Extends the line through the last two points."""
+    if len(points) < 2:
+        return f"from {batch} on: past the time limit" if points and points[0].seconds > effort.call_limit else ""
+    before, last = points[-2:]
+    reach = (batch - last.batch) / (last.batch - before.batch)
+    if last.seconds + reach * max(last.seconds - before.seconds, 0) > effort.call_limit:
+        return f"from {batch} on: past the time limit"
+    memory = last.peak_memory + reach * max(last.peak_memory - before.peak_memory, 0)
+    return f"from {batch} on: too much memory" if device == "cpu" and memory > host.available_memory() / 2 else ""
+
+
+def _time(prepare: Callable[[], Callable[[], object]], batch: int, device: devices.Device, effort: Effort) -> Point:
+    def timed(calls: int) -> float:
+        device.synchronise()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        device.synchronise()
+        return (time.perf_counter() - start) / calls
+
+    with _peak_memory(device) as peak:
+        call = prepare()
+        warming = [timed(1) for _ in range(WARM_UP_CALLS)]
+    first = timed(1)
+    calls = max(1, int(effort.timing_seconds / 3 / first))  # several between synchronisations, as in training
+    seconds = median(timed(calls) for _ in range(3)) if first < 3 * effort.timing_seconds else first
+    return Point(
+        batch=batch,
+        seconds=seconds,
+        compile_seconds=max(0, sum(warming) - WARM_UP_CALLS * seconds),
+        peak_memory=peak[0],
+    )
+
+
+@contextmanager
+def _peak_memory(device: devices.Device) -> Iterator[list[int]]:
+    """Gives a list whose one entry is set when the block ends. Without a counter in the device, memory is sampled."""
+    device.release()
+    device.peak_memory()
+    process, done, peak = psutil.Process(), threading.Event(), [0]
+    read = (lambda: process.memory_info().rss) if device.name == "cpu" else device.memory_in_use
+    before = read()
+
+    def sample() -> None:
+        while not done.wait(0.005):
+            peak[0] = max(peak[0], read() - before)
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        sampler.join()
+    peak[0] = device.peak_memory() if device.measurable else max(peak[0], read() - before)

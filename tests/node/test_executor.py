@@ -1,0 +1,115 @@
+import os
+import queue
+import sys
+import threading
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from examples import tally
+from tally import Number
+
+from fednode.core.config import Hardware
+from fednode.core.contract import Context, Workload
+from fednode.core.jobs import Failure, Job
+from fednode.core.values import pack
+from fednode.node import host
+from fednode.node.allowed import Allowed
+from fednode.node.context import Recent
+from fednode.node.devices import Device
+from fednode.node.executor import Channel, Executor
+
+
+class SmallGpu(Device):
+    """Holds 100 units of memory, and a task takes its argument's worth."""
+
+    measurable = True
+
+    def __init__(self, hardware):
+        super().__init__(hardware)
+        self.lock, self.used, self.most, self.cached = threading.Lock(), 0, 0, 0
+
+    def slots(self):
+        return 8
+
+    def free_memory(self):
+        return 100 - self.cached
+
+    def peak_memory(self):
+        return self.cached
+
+    def work(self, args: Number, context: Context):
+        with self.lock:
+            if self.used + args.value > 100:
+                raise MemoryError
+            self.used += args.value
+            self.most, self.cached = max(self.most, self.used), args.value
+        threading.Event().wait(0.03)  # long enough for the other slots to start theirs
+        with self.lock:
+            self.used -= args.value
+        return args
+
+
+def outcomes(monkeypatch, slots, size, function="work"):
+    hardware, done = Hardware(parallel_clients=slots), queue.SimpleQueue()
+    gpu = SmallGpu(hardware)
+    module = type(sys)("gpu_tasks")
+    vars(module).update(__all__=["work"], work=gpu.work, system=os.system)
+    monkeypatch.setitem(sys.modules, "gpu_tasks", module)
+    executor = Executor(Workload(None, None, None, "gpu_tasks", libraries=()), hardware, gpu, Allowed())
+    for number in range(12):
+        executor.submit(Job(number, 0, "", function, pack(Number(value=size))), Channel(None, done.put))
+    found = [done.get(timeout=60) for _ in range(12)]
+    executor.close()
+    assert sorted(outcome.number for outcome in found) == list(range(12))
+    return SimpleNamespace(failures={outcome.failure for outcome in found}, most=gpu.most, message=found[0].message)
+
+
+def test_auto_slots_follow_free_memory_and_a_measured_task(monkeypatch, caplog):
+    found = outcomes(monkeypatch, slots=-1, size=20)
+    assert found.failures == {Failure.NONE} and 20 < found.most <= 80 and "out of memory" not in caplog.text
+
+
+def test_running_out_of_memory_retries_with_fewer_slots(monkeypatch, caplog):
+    assert outcomes(monkeypatch, slots=8, size=40).failures == {Failure.NONE}
+    assert "out of memory; now running" in caplog.text
+
+
+def test_a_task_too_large_even_alone_is_reported(monkeypatch):
+    assert outcomes(monkeypatch, slots=8, size=101).failures == {Failure.MEMORY}
+
+
+def test_only_listed_functions_are_tasks(monkeypatch):
+    assert "__all__ does not list system" in outcomes(monkeypatch, slots=1, size=1, function="system").message
+
+
+def test_a_cache_keeps_the_entries_used_last_within_its_bytes():
+    recent, made = Recent(entries=3, max_bytes=10), []
+    for key, size in [("a", 4), ("b", 4), ("a", 4), ("c", 4), ("a", 4), ("b", 4), ("huge", 99), ("huge", 99)]:
+        recent.get(key, lambda key=key: made.append(key), size)
+    assert made == ["a", "b", "c", "b", "huge"]
+
+
+def test_nodes_alternate_between_numa_domains_and_never_straddle_one():
+    cores = [(core // 3, frozenset({core, core + 6})) for core in range(6)]
+    assert [sorted(host.placement(cores, index, 1)) for index in (0, 1, 2, 6)] == [[0, 6], [3, 9], [1, 7], [0, 6]]
+    assert [sorted(host.placement(cores, index, 2)) for index in range(3)] == [
+        [0, 1, 6, 7],
+        [3, 4, 9, 10],
+        [0, 1, 6, 7],
+    ]
+
+
+def test_a_slurm_jobs_share_caps_the_cores(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert host.usable_cores() == 1
+
+
+@pytest.mark.skipif(not psutil.LINUX or host.usable_cores() < 2, reason="needs Linux and two cores")
+def test_pinned_nodes_have_cores_of_their_own(processes):
+    run = processes.start("run", processes.config(tally(steps=10**6)), "nodes.pin=true", "--nodes=2", "--out=run")
+    run.reaches("run", 1)
+    first, second = (
+        {cpu for thread in node.threads() for cpu in os.sched_getaffinity(thread.id)} for node in run.local_nodes()
+    )
+    assert first and second and not first & second

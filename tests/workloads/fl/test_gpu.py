@@ -1,0 +1,68 @@
+"""The same checks as on the CPU, on whichever GPU the machine has."""
+
+import numpy as np
+import pytest
+import torch
+from examples import dropout_and_batch_norm, fl, result_bytes, run_here
+from local_training import FUSED, UNEQUAL, assert_agree, fused, plain
+
+import fednode
+from fednode.core.config import Hardware
+from fednode.hardware import sweep
+from fednode.node import devices
+from fednode.workloads.nets.graphs import capture_for
+
+KIND = devices.present()[0].partition(":")[0]
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(KIND == "cpu", reason="needs a GPU")]
+only_cuda = pytest.mark.skipif(KIND != "cuda", reason="needs CUDA")
+
+
+@pytest.fixture
+def device():
+    opened = devices.open_device(Hardware(device=KIND))
+    with opened.slot():
+        yield opened.name
+
+
+@pytest.mark.parametrize(
+    "name", sorted(FUSED.keys() - {"dropout", "functional", "pooling"})
+)  # whose masks are the CPU's
+def test_fused_layers_agree_with_a_plain_loop_on_the_cpu(name, device):
+    model = FUSED[name]()
+    update = fused(model, UNEQUAL, epochs=4, device=device, capture=capture_for(device), momentum=0.5)
+    assert_agree(update, plain(model, UNEQUAL, epochs=4, momentum=0.5), tolerance=5e-4)
+
+
+@only_cuda
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_graphs_give_the_bits_of_eager_steps(device, precision):
+    model, settings = FUSED["functional"](), {"epochs": 4, "device": device, "precision": precision, "max_grad_norm": 1}
+    eager, replayed = (fused(model, UNEQUAL, capture=capture, **settings) for capture in (None, capture_for(device)))
+    for name, change in eager.change.items():
+        np.testing.assert_array_equal(replayed.change[name], change)
+
+
+def test_slots_and_nodes_never_change_the_bytes():
+    config = dropout_and_batch_norm(hardware={"device": KIND}, training={"fuse": 2, "rounds": 4})
+    runs = [run_here(config, overrides=[f"hardware.parallel_clients={slots}"]) for slots in (0, 4, -1)]
+    runs.append(fednode.run(config, nodes=3, progress=False))
+    assert len({result_bytes(run) for run in runs}) == 1
+
+
+def test_each_precision_learns():
+    for precision in sweep.precisions(devices.present()[0]):
+        run = run_here(fl(hardware={"device": KIND, "precision": precision}, training={"rounds": 30}))
+        assert run.metrics[-1]["test_accuracy"] > 0.7, precision
+
+
+@only_cuda
+def test_an_auto_group_shrinks_to_fit_and_is_recorded():
+    training = {"model_architecture": "resnet18", "dataset": {"kind": "synthetic", "shape": [3, 32, 32]}, "rounds": 1}
+    config = fl(hardware={"device": "cuda"}, training=training)
+    roomy = run_here(config).config["training"]["fuse"]
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(450e6 / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        assert run_here(config).config["training"]["fuse"] < roomy
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
