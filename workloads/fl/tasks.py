@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import torch
 
-from fednode.core import arrays, files, seeds
+from fednode.core import arrays, files
 from fednode.core.contract import Context, Nothing
 from fednode.core.errors import is_out_of_memory
 from fednode.workloads.fl import clients
@@ -69,7 +69,8 @@ def trial(args: m.TrialArgs, context: Context) -> m.Trial:
 
 
 def build(args: m.BuildArgs, context: Context) -> m.Built:
-    model = new_model(args.model, seeds.derive(args.seed, "weights"), context)
+    """The weights that `torch.manual_seed(seed)` gives, so a run can be compared with a user's own script."""
+    model = new_model(args.model, args.seed % 2**64, context)
     return m.Built(weights=context.share({name: tensor.numpy() for name, tensor in model.state_dict().items()}))
 
 
