@@ -21,14 +21,22 @@ $(INSTALLED): pyproject.toml constraints.txt
 	rm -f $(VENV)/.installed-*
 	touch $@
 
-test: install
-	$(BIN)/pytest -m 'not slow and not gpu'
+# Setting PYTEST uses packages that are installed already, as a machine with no network must.
+SETUP := $(if $(PYTEST),,install)
+PYTEST ?= $(BIN)/pytest
 
-test-all: install
-	$(BIN)/pytest -m 'not gpu'
+test: $(SETUP)
+	$(PYTEST) -m 'not slow and not gpu' $(PYTEST_ARGS)
 
-test-gpu: install
-	$(BIN)/pytest -m gpu
+test-all: $(SETUP) $(VENV)/.extras
+	$(PYTEST) -m 'not gpu' $(PYTEST_ARGS)
+
+test-gpu: $(SETUP)
+	$(PYTEST) -m gpu $(PYTEST_ARGS)
+
+$(VENV)/.extras: constraints.txt | $(INSTALLED)
+	$(PIP) envpool
+	touch $@
 
 $(VENV)/.linters: constraints.txt | $(INSTALLED)
 	$(PIP) import-linter mypy ruff types-grpcio types-protobuf types-psutil

@@ -49,7 +49,7 @@ def resolve_nodes(config: Config, wanted: int | None, local: bool) -> Config:
     """Settle `nodes.count`, with `--nodes` applied."""
     if wanted is not None and not 0 <= wanted <= MAX_NODES:
         raise InputError(f"--nodes is {wanted}, but should be from 0 to {MAX_NODES}")
-    count, hardware = wanted or config.nodes.count, config.hardware
+    count, hardware = config.nodes.count if wanted is None else max(wanted, 1), config.hardware
     if not local:
         return config.edited("nodes.count", 1 if count == "auto" else count)
     if hardware.device == "cpu":

@@ -95,11 +95,13 @@ class Hub:
     async def keep_time(self) -> None:
         if not self.quiet_start:
             log.info("0 of %d nodes joined", self._scheduler.awaited)
-        beat = 0.0
+        beat, homeless = 0.0, 0
         while True:
             await asyncio.sleep(self._timeout / TICKS_PER_TIMEOUT)
             self._handle(ev.Tick())
             self.unbalanced = self._scheduler.unbalanced
+            if homeless != (homeless := self._scheduler.homeless) and homeless:
+                log.warning("waiting for %d more nodes, for shards that cannot share one", homeless)
             if time.monotonic() - beat >= wire.heartbeat_interval(self._timeout):
                 beat = time.monotonic()
                 for link in self.links.values():

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from fednode.coordinator import events as ev
+from fednode.core.jobs import ALONE
 
 
 @dataclass
@@ -39,6 +40,11 @@ class Scheduler:
     @property
     def queued(self) -> int:
         return len(self._queue) + len(self._unsent_shards)
+
+    @property
+    def homeless(self) -> int:
+        """Shards that wait for a node of their own."""
+        return sum(shard not in self._homes for shard in self._unsent_shards) if self._nodes and not self.awaited else 0
 
     @property
     def unbalanced(self) -> bool:
@@ -145,18 +151,21 @@ class Scheduler:
         return commands
 
     def _send_shard_tasks(self) -> list[ev.Command]:
-        commands = [
-            _assign(self._shard_queues[shard][0], self._homes.get(shard) or self._place(shard))
-            for shard in self._unsent_shards
-        ]
-        self._unsent_shards.clear()
+        commands = []
+        for shard in list(self._unsent_shards):
+            if home := self._homes.get(shard) or self._place(shard):
+                commands.append(_assign(self._shard_queues[shard][0], home))
+                del self._unsent_shards[shard]
         return commands
 
-    def _place(self, shard: str) -> _Node:
+    def _place(self, shard: str) -> _Node | None:
         def crowding(node: _Node) -> tuple[int, int]:
             return sum(_kind(other) == _kind(shard) for other in node.shards), len(node.shards)
 
-        home = self._homes[shard] = min(self._nodes.values(), key=crowding)
+        home = min(self._nodes.values(), key=crowding)
+        if shard.endswith(ALONE) and crowding(home)[0]:
+            return None
+        self._homes[shard] = home
         home.shards.append(shard)
         return home
 

@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import socket
 from dataclasses import dataclass
 
 from fednode.core.errors import InputError
@@ -25,6 +26,16 @@ class Address:
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host.lower() == "localhost"
+
+    def local_side(self) -> str:
+        """The address from which this machine reaches that one. Connecting a UDP socket sends nothing."""
+        try:
+            family, _, _, _, target = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_DGRAM)[0]
+            with socket.socket(family, socket.SOCK_DGRAM) as probe:
+                probe.connect(target)
+                return str(probe.getsockname()[0])
+        except OSError:  # it is reached only through a proxy
+            return ANY_LOCAL_PORT.host
 
     def unusable(self, flag: str, error: Exception) -> InputError:
         code = getattr(error, "errno", None)

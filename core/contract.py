@@ -3,10 +3,12 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Protocol, TypeVar
 
 from fednode.core.arrays import Arrays
 from fednode.core.config import Config, Hardware
+from fednode.core.jobs import ALONE
 from fednode.core.values import Blob, Record, Ticket
 
 T = TypeVar("T")
@@ -26,9 +28,10 @@ class Shard(Record):
 
     kind: str
     index: int
+    alone: bool = False  # no two of this kind share a node, so their tasks may wait for each other
 
     def __str__(self) -> str:
-        return f"{self.kind}/{self.index}"
+        return f"{self.kind}/{self.index}{ALONE if self.alone else ''}"
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,10 @@ class Context(Protocol):
     @property
     def site(self) -> Site | None: ...
 
+    @property
+    def host(self) -> str:
+        """This machine's address on its way to the coordinator."""
+
     def read(self, blob: Blob) -> Arrays:
         """Other tasks may hold the same arrays: copy before changing them."""
 
@@ -154,6 +161,9 @@ class Context(Protocol):
 
     def cached(self, key: Hashable, make: Callable[[], T], *, per_slot: bool = False) -> T:
         """Reuse what earlier tasks made. With `per_slot`, no running task has the same object."""
+
+    def module(self, name: str) -> ModuleType:
+        """A user's module, if this node allows it."""
 
     def load(self, reference: str) -> Callable[..., Any]:
         """A user's `module:function`, if this node allows the module."""
@@ -172,3 +182,4 @@ class Workload:
     tasks: str  # the module that nodes import; its `__all__` lists what they may be asked to run
     libraries: tuple[str, ...] = ("torch",)  # whose versions decide the bits, beside fednode and numpy
     operations: str = ""  # a module whose `OPERATIONS` the hardware report times
+    tools: str = ""  # a module for using a finished run; see `fednode.core.finished`

@@ -12,6 +12,8 @@ NODE_NAME = re.compile(r"\w[\w.-]{0,63}")
 CREATE = "<create>"
 RESTORE = "<restore>"
 
+ALONE = " alone"  # ends the name of a shard that needs a node to itself, among those of its kind
+
 
 @dataclass(frozen=True)
 class Job:

@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from fednode.core import modules
@@ -32,19 +33,22 @@ class Allowed:
                 path = modules.source_of(name, self._folders)
                 raise InputError(f"{path} differs from the coordinator's copy of the module {name}")
 
-    def load(self, reference: str) -> Callable[..., Any]:
-        name, _, attribute = reference.partition(":")
+    def module(self, name: str) -> ModuleType:
         identity = modules.source_of(name, self._folders), self._fingerprint(name)
         if _imported.get(name) != identity:  # a notebook's second run must see an edited file
             sys.modules.pop(name, None)
             sys.path[:] = dict.fromkeys([*self._folders, *sys.path])
             importlib.invalidate_caches()
             _imported[name] = identity
-        module = importlib.import_module(name)
+        return importlib.import_module(name)
+
+    def load(self, reference: str) -> Callable[..., Any]:
+        name, _, attribute = reference.partition(":")
+        module = self.module(name)
         function: Callable[..., Any] | None = getattr(module, attribute, None)
         if not callable(function):
             own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
-            raise InputError(f"{identity[0]} has no function {attribute}; {suggest(attribute, own)}")
+            raise InputError(f"{module.__file__} has no function {attribute}; {suggest(attribute, own)}")
         return function
 
     def _fingerprint(self, name: str) -> str:

@@ -65,6 +65,7 @@ class NodeState:
     device: str
     allowed: Allowed
     site: Site | None
+    host: str = "127.0.0.1"
     blobs: Recent = field(default_factory=lambda: Recent(BLOBS, BLOB_BYTES))
     objects: Recent = field(default_factory=lambda: Recent(OBJECTS))
 
@@ -72,7 +73,7 @@ class NodeState:
 class TaskContext:
     def __init__(self, node: NodeState, slot: Recent, fetch: Fetch) -> None:
         self.hardware, self.device, self.site = node.hardware, node.device, node.site
-        self.load = node.allowed.load
+        self.load, self.module, self.host = node.allowed.load, node.allowed.module, node.host
         self.made: dict[Blob, bytes] = {}
         self.reasons: list[str] = []
         self.fetch_seconds = 0.0

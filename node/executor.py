@@ -47,12 +47,13 @@ class Executor:
         device: Device,
         allowed: Allowed,
         site: Site | None = None,
+        host: str = "127.0.0.1",
     ) -> None:
         self._module = importlib.import_module(workload.tasks)
         self.device = device
         self.slots = device.slots()
         self.numerics = numerics.describe(workload.libraries) | device.numerics("torch" in workload.libraries)
-        self._node = NodeState(hardware, device.name, allowed, site)
+        self._node = NodeState(hardware, device.name, allowed, site, host)
         self._changed = threading.Condition()
         self._queue: deque[_Entry] = deque()
         self._shards: dict[str, Any] = {}

@@ -99,7 +99,7 @@ class _Node:
         device = devices.open_device(hardware, options.device, options.index)
         if options.pin:
             host.pin(options.index, hardware.threads * (device.slots() if device.name == "cpu" else 1))
-        executor = Executor(workload, hardware, device, options.allowed, options.site)
+        executor = Executor(workload, hardware, device, options.allowed, options.site, options.address.local_side())
         threadpoolctl.threadpool_limits(hardware.threads, user_api="blas")
         self._prepared = welcome, executor
         return executor

@@ -49,7 +49,7 @@ def history(run):
 
 
 def task_context(device="cpu", **hardware):
-    node = NodeState(Hardware(**hardware), device, Allowed(["user_models"]), None)
+    node = NodeState(Hardware(**hardware), device, Allowed(["user_models", "user_envs"]), None)
     return TaskContext(node, Recent(4), fetch=None)
 
 

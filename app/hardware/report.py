@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from fednode.hardware.records import Curve, Report, crossover
 
@@ -124,6 +124,7 @@ def _plot(operations: Mapping[str, Series], path: Path) -> None:
         axes.set_xticks([], minor=True)
         low, high = axes.get_ylim()
         axes.set_ylim(min(low, high / 20), high * 1.2)  # over a decade, so that noise looks as small as it is
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
         axes.yaxis.set_major_formatter(EngFormatter())
         axes.yaxis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.3, which="both")

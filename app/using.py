@@ -1,0 +1,44 @@
+"""Calling a workload's tools on a finished run."""
+
+import importlib
+import inspect
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fednode import api
+from fednode.core import modules, registry
+from fednode.core.config import Hardware
+from fednode.core.errors import InputError
+from fednode.core.finished import Finished
+from fednode.node.allowed import Allowed
+from fednode.node.context import OBJECTS, NodeState, Recent, TaskContext
+
+
+def open_finished(path: Path, overrides: Sequence[str] = ()) -> Finished:
+    run, config = api.load(path), api.stored_config(path, overrides)
+    allowed = Allowed(modules.fingerprints(config.references(), config.module_path), config.module_path)
+    context = TaskContext(NodeState(Hardware(), "cpu", allowed, None), Recent(OBJECTS), fetch=lambda blob: ())
+    return Finished(path, config, run.record["inputs"], run.result, context)
+
+
+def use(tool: str, path: Path, overrides: Sequence[str] = (), **flags: Any) -> Any:
+    """`flags` that are None were not given. An output is never written over something else."""
+    finished, given = (
+        open_finished(path, overrides),
+        {name: value for name, value in flags.items() if value is not None},
+    )
+    workload = finished.config.workload
+    tools = registry.find(workload).tools
+    function = getattr(importlib.import_module(tools), tool, None) if tools else None
+    if function is None:
+        raise InputError(f"{path} is a run of the workload {workload}, which has nothing to {tool}")
+    for name, value in given.items():
+        if name not in inspect.signature(function).parameters:
+            raise InputError(f"--{name} does not apply to a run of the workload {workload}")
+        if name in ("out", "gif") and value.exists() and (value.is_file() or any(value.iterdir())):
+            raise InputError(f"--{name} {value} exists; choose another")
+    try:
+        return function(finished, **given)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename}: {error.strerror}") from None

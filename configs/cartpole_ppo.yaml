@@ -1,0 +1,11 @@
+workload: rl
+env: {id: CartPole-v1, num_envs: 8}
+training:
+  total_timesteps: 29000
+  n_steps: 32
+  batch_size: 256
+  n_epochs: 20
+  learning_rate: 1.0e-3
+  gamma: 0.98
+  gae_lambda: 0.8
+  schedule: linear

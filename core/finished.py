@@ -1,0 +1,38 @@
+"""What a workload's tools get of a finished run.
+
+`Workload.tools` names a module with any of `evaluate`, `export` and `play`. Each takes a `Finished`,
+and as keyword arguments those flags of its command that it understands.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from fednode.core.arrays import Arrays
+from fednode.core.config import Config
+from fednode.core.contract import Context
+
+# Student's t at 97.5 %, for 1 to 4 degrees of freedom.
+_FEW = (12.706, 4.303, 3.182, 2.776)
+
+
+@dataclass(frozen=True)
+class Finished:
+    path: Path
+    config: Config
+    inputs: Mapping[str, Any]  # `Plan.inputs`
+    result: Arrays
+    context: Context  # of this process, on the CPU
+
+
+def mean_with_interval(name: str, values: Sequence[float]) -> dict[str, float]:
+    """The mean, and the ends of its 95 % confidence interval if there are at least two values."""
+    mean, freedom = fmean(values), len(values) - 1
+    if not freedom:
+        return {f"mean_{name}": mean}
+    t = _FEW[freedom - 1] if freedom <= len(_FEW) else 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3
+    half = t * stdev(values) / math.sqrt(len(values))
+    return {f"mean_{name}": mean, "interval_low": mean - half, "interval_high": mean + half}

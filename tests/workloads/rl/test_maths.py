@@ -1,0 +1,174 @@
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from examples import task_context
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.env_util import make_vec_env
+
+from fednode.core.finished import mean_with_interval
+from fednode.workloads.rl import environments, losses, targets, weights
+from fednode.workloads.rl import messages as m
+from fednode.workloads.rl.config import Training
+from fednode.workloads.rl.distributions import Categorical
+from fednode.workloads.rl.learner import Learner
+from fednode.workloads.rl.moments import Moments
+from fednode.workloads.rl.networks import shapes_of
+from fednode.workloads.rl.optimiser import Optimiser
+from fednode.workloads.rl.policy import ActorCritic
+
+
+def column(*values, dtype=np.float32):
+    return np.array(values, dtype)[:, None]
+
+
+def steps(terminated=(0, 0, 0), ended=(0, 0, 0), valid=(1, 1, 1)):
+    flags = (column(*values, dtype=bool) for values in (terminated, ended, valid))
+    return targets.Steps(column(1, 2, 3), column(4, 2, 6), column(2, 6, 10), *flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "advantages"),
+    [
+        ({}, [-1.125, 3.5, 2]),  # the errors are -2, 3 and 2
+        ({"terminated": (0, 1, 0), "ended": (0, 1, 0)}, [-2, 0, 2]),
+        ({"ended": (0, 1, 0)}, [-1.25, 3, 2]),  # a time limit bootstraps, but the sum stops
+        ({"ended": (1, 0, 0), "valid": (1, 0, 1)}, [-2, 0.5, 2]),  # a delayed reset adds no error of its own
+    ],
+)
+def test_gae_by_hand(flags, advantages):
+    found, returns = targets.gae(steps(**flags), gamma=0.5, lam=0.5)
+    assert (found[:, 0].tolist(), (returns - found)[:, 0].tolist()) == (advantages, [4, 2, 6])
+
+
+def test_vtrace_by_hand():
+    # rho = 0.5, 2, 1 and c = 0.5, 1, 1, so v - V = 0.75, 7, 2
+    advantages, values = targets.vtrace(steps(), column(0.5, 3, 1), gamma=0.5, lam=1, rho_bar=2, c_bar=1)
+    assert values[:, 0].tolist() == [4.75, 9, 8]
+    assert advantages[:, 0].tolist() == [0.5 * (1 + 0.5 * 9 - 4), 2 * (2 + 0.5 * 8 - 2), 3 + 0.5 * 10 - 6]
+
+
+def test_the_ppo_loss_by_hand():
+    spaces = environments.describe(m.EnvSpec(id="CartPole-v1", kwargs={}), task_context()).spaces
+    policy = Categorical(spaces, np.zeros((4, 2), np.float32), np.zeros((4, 1), int))
+    ratios, advantages = np.float32([1.5, 1.5, 0.5, 1.1]), np.float32([2, -2, -1, 1])
+    given = losses.Targets(np.log(0.5 / ratios), np.zeros(4), advantages, np.float32([1, 0, 0, -3]))
+    found = losses.slopes(policy, np.zeros(4, np.float32), given, Training(), clip=0.2, total=4)
+    assert found.figures == pytest.approx([-(2.4 - 3 - 0.8 + 1.1) / 4, 2.5, 0.693147, 0.096727, 0.75], rel=1e-4)
+    assert found.head[:, 0] == pytest.approx([0, 3 / 8, 0, -1.1 / 8])  # clipped samples pull no further
+    assert found.values.tolist() == [-0.25, 0, 0, 0.75]
+
+
+def test_merged_moments_are_those_of_all_the_samples():
+    samples = np.random.default_rng(0).normal(3, 2, (50, 2))
+    merged = (
+        Moments.none_yet((2,))
+        .merged(Moments.of(samples[:7]))
+        .merged(Moments.of(samples[:0]))
+        .merged(Moments.of(samples[7:]))
+    )
+    assert (merged.count, merged.mean, merged.variance) == (
+        50,
+        pytest.approx(samples.mean(0)),
+        pytest.approx(samples.var(0)),
+    )
+
+
+@pytest.mark.parametrize(("count", "t"), [(2, 12.706), (6, 2.571), (10, 2.262), (100, 1.984)])
+def test_the_interval_is_students(count, t):
+    values = [-1, 1] * (count // 2)
+    assert mean_with_interval("x", values)["interval_high"] == pytest.approx(t / (count - 1) ** 0.5, rel=2e-3)
+
+
+def their_name(name, hidden):
+    tower, _, rest = name.partition(".")
+    index, _, kind = rest.partition(".")
+    if tower == "trunk":
+        return f"features_extractor.{'linear.0' if index == '7' else f'cnn.{index}'}.{kind}"
+    if tower != "log_std" and int(index) < 2 * len(hidden):
+        return f"mlp_extractor.{'policy' if tower == 'actor' else 'value'}_net.{rest}"
+    return {"actor": f"action_net.{kind}", "critic": f"value_net.{kind}"}.get(tower, name)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "settings", "ours"),
+    [
+        ("CartPole-v1", {"n_epochs": 6, "ent_coef": 0.02, "clip_range": 0.05}, {}),
+        ("CartPole-v1", {"n_epochs": 6, "clip_range_vf": 0.05}, {"activation_checkpointing": True}),
+        ("CartPole-v1", {"n_epochs": 30, "target_kl": 0.002}, {"activation": "relu", "memory_map": True}),
+        ("Pendulum-v1", {"n_epochs": 6, "ent_coef": 0.02}, {}),
+        ("user_envs:Echo", {"n_epochs": 3, "ent_coef": 0.02}, {}),
+        ("user_envs:Bright", {"n_epochs": 2}, {}),
+        ("CartPole-v1", {"ent_coef": 0.02}, {"algorithm": "a2c"}),
+    ],
+    ids=["ppo", "value clip", "target kl", "continuous", "several choices", "image", "a2c"],
+)
+def test_an_update_matches_stable_baselines3s_on_the_same_batch_and_weights(env_id, settings, ours):
+    context, spec, (length, width) = task_context(), m.EnvSpec(id=env_id, kwargs={}), (16, 4)
+    spaces, is_ppo = environments.describe(spec, context).spaces, "algorithm" not in ours
+    settings = (
+        settings | {"n_steps": length, "learning_rate": 1e-3} | ({"batch_size": length * width} if is_ppo else {})
+    )
+    training, hidden = Training(**settings, **ours, micro_batch=24), () if spaces.is_image else (64, 64)
+    policy = m.PolicySpec(
+        spaces=spaces, network="nature_cnn" if spaces.is_image else "mlp", hidden=hidden, activation=training.activation
+    )
+    wrap = (lambda env: env) if spaces.is_image else gymnasium.wrappers.FlattenObservation
+    theirs = (PPO if is_ppo else A2C)(
+        "CnnPolicy" if spaces.is_image else "MlpPolicy",
+        make_vec_env(lambda: wrap(environments.make_env(spec, context)), width),
+        policy_kwargs={"activation_fn": torch.nn.ReLU if training.activation == "relu" else torch.nn.Tanh},
+        seed=0,
+        device="cpu",
+        **settings,
+    )
+    shapes, buffer = shapes_of(policy), theirs.rollout_buffer
+
+    def their_weights():
+        return np.concatenate([theirs.policy.state_dict()[their_name(name, hidden)].numpy().ravel() for name in shapes])
+
+    _, callback = theirs._setup_learn(10**6)
+    theirs.collect_rollouts(theirs.env, callback, buffer, length)
+    with torch.no_grad():
+        last = theirs.policy.predict_values(torch.tensor(theirs._last_obs)).numpy().ravel()
+    seen = buffer.observations.reshape(length * width, *buffer.obs_shape)
+    ended = np.concatenate([buffer.episode_starts[1:], theirs._last_episode_starts[None]]).astype(bool)
+    rollout = m.Rollout(
+        observations=np.ascontiguousarray(seen.transpose(0, 2, 3, 1)) if spaces.is_image else seen.astype(np.float32),
+        following=np.arange(width, (length + 1) * width).reshape(length, width),
+        actions=buffer.actions.astype(np.int32 if spaces.choices else np.float32),
+        log_probs=buffer.log_probs.copy(),
+        rewards=buffer.rewards.copy(),
+        terminated=ended,
+        ended=ended,
+        valid=np.ones_like(ended),
+        values=np.concatenate([buffer.values.ravel(), last]),
+    )
+    start = their_weights()
+    lesson = m.Lesson(
+        update=0,
+        rollouts=[rollout],
+        optimiser=Optimiser.at(start),
+        rate=1e-3,
+        clip_range=training.clip_range,
+        reward_scale=1,
+        minibatches=1,
+    )
+    learned = Learner(m.LearnerArgs(policy=policy, training=training, seed=0, rank=0), context).learn(
+        m.LearnArgs(lesson=lesson), context
+    )
+    theirs.train()
+    moved, logged = their_weights() - start, theirs.logger.name_to_value
+    assert np.linalg.norm(learned.optimiser.weights - start - moved) < 2e-3 * np.linalg.norm(moved)
+    assert learned.figures["value_loss"] == pytest.approx(logged["train/value_loss"], rel=1e-4)
+    assert learned.figures["entropy"] == pytest.approx(-logged["train/entropy_loss"], rel=1e-4)
+    assert learned.optimiser.steps < 30
+
+
+def test_initial_weights_are_orthogonal_and_fit_the_exported_module():
+    spaces = environments.describe(m.EnvSpec(id="Pendulum-v1", kwargs={}), task_context()).spaces
+    policy = m.PolicySpec(spaces=spaces, network="mlp", hidden=(8,), activation="tanh")
+    parts = weights.parts(weights.initial(shapes_of(policy), "mlp", -1, np.random.default_rng(0)), shapes_of(policy))
+    ActorCritic(policy.model_dump()).load_state_dict({name: torch.tensor(part) for name, part in parts.items()})
+    np.testing.assert_allclose(parts["actor.0.weight"].T @ parts["actor.0.weight"], 2 * np.eye(3), atol=1e-5)
+    assert (parts["log_std"], np.linalg.norm(parts["actor.2.weight"])) == (-1, pytest.approx(0.01))

@@ -1,0 +1,220 @@
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from examples import QUIET, history, merged, result_bytes, run_here, task_context
+from PIL import Image
+from processes import steps_done
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import fednode
+from fednode.core import seeds
+from fednode.using import use
+from fednode.workloads.rl import policy
+
+CONFIGS = Path(__file__).parents[3] / "configs"
+
+
+def rl(env="CartPole-v1", updates=6, evaluation=None, env_keys=None, **training):
+    training = {"n_steps": 16, "total_timesteps": updates * 16 * 6} | training
+    env = {"id": env, "num_envs": 6, "shards": 3} | (env_keys or {})
+    return QUIET | {"workload": "rl", "env": env, "training": training, "evaluation": evaluation or {"episodes": 2}}
+
+
+def resumed(config, out="resumed"):
+    """Stops halfway, and goes on with shards that are restored from their snapshots."""
+    total = config["training"]["total_timesteps"]
+    run_here(merged(config, {"training": {"total_timesteps": total // 2}}), out)
+    return fednode.resume(out, nodes=0, overrides=[f"training.total_timesteps={total}"], progress=False)
+
+
+MIXED = rl("Pendulum-v1", normalize_observations=True, normalize_rewards=True, learners=2, batch_size=32)
+EXPERIMENTS = {
+    "native": rl(),
+    "one by one": rl(env_keys={"native": False, "kwargs": {"max_episode_steps": 11}}, algorithm="a2c"),
+    "continuous": MIXED,
+    "impala": rl(algorithm="impala", lag=2, learners=3),
+    "images": rl("user_envs:Bright", updates=2, policy="impala_cnn", n_epochs=1),
+}
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_a_resumed_run_has_the_same_bytes(name):
+    again = resumed(EXPERIMENTS[name])
+    assert (result_bytes(again), again.exact) == (result_bytes(run_here(EXPERIMENTS[name])), True)
+
+
+@pytest.mark.parametrize("nodes", [pytest.param(1, marks=pytest.mark.slow), 3])
+def test_the_number_of_nodes_never_changes_the_bytes(nodes):
+    here, there = run_here(MIXED), fednode.run(MIXED, nodes=nodes, progress=False)
+    assert (result_bytes(there), history(there)) == (result_bytes(here), history(here))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("training", [{}, {"algorithm": "impala"}, {"learners": 3, "all_reduce": "gloo"}], ids=str)
+def test_a_killed_node_and_a_killed_coordinator_change_nothing(processes, training):
+    config = rl(updates=250, **training) | {"checkpoint": {"every_seconds": 0.2}}
+    run = processes.start("run", processes.config(config), "--nodes=3", "--out=run")
+    run.reaches("run", 10)
+    run.local_nodes()[1].kill()
+    run.says("rolling back")
+    run.reaches("run", steps_done("run") + 20)
+    run.kill()
+    run.wait()
+    again, calm = fednode.resume("run", nodes=4, progress=False), fednode.run(config, nodes=3, progress=False)
+    assert (result_bytes(again), history(again), again.exact) == (result_bytes(calm), history(calm), True)
+
+
+def test_learners_together_take_the_step_of_one():
+    runs = [run_here(rl(updates=1, learners=learners, batch_size=96)) for learners in (1, 3)]
+    runs.append(fednode.run(rl(updates=1, learners=3, batch_size=96, all_reduce="gloo"), nodes=3, progress=False))
+    for other in runs[1:]:
+        for name, array in runs[0].result.items():
+            assert other.result[name] == pytest.approx(array, abs=2e-6)
+
+
+def test_a_time_limit_bootstraps_from_the_last_real_observation():
+    settings = {"gamma": 0.8, "learning_rate": 0.01, "schedule": "linear", "n_epochs": 10}
+    run = run_here(rl("user_envs:Endless", 60, {"kwargs": {"wage": 2}}, **settings))
+    # The last observation is never trained on, so its value is what the critic makes of it.
+    trained = policy.load(use("export", run.path))
+    usual, last = trained(torch.tensor([[0.0], [1.0]]))[:, -1].tolist()
+    lam, errors = 0.8 * 0.95, [1 + 0.8 * usual - usual] * 2 + [1 + 0.8 * last - usual]
+    advantages = errors[0] + errors[1] * (1 + lam) + errors[2] * (1 + lam + lam**2)
+    assert advantages == pytest.approx(0, abs=0.1) and last > 1
+    assert (run.metrics[-1]["episode_return"], run.metrics[-1]["eval_return"]) == (3, 6)
+
+
+def test_a_delayed_reset_is_not_counted_as_a_step():
+    rows = run_here(rl(env_keys={"kwargs": {"max_episode_steps": 3}})).metrics
+    assert {(row["steps"], row["episode_return"]) for row in rows} == {(72, 3)}
+    assert rows[-1]["env_steps"] == 8 * 72
+
+
+def test_a_passing_crash_leaves_no_trace_and_a_lasting_one_costs_its_episodes(monkeypatch, caplog):
+    monkeypatch.setattr(task_context().module("user_envs").Flaky, "calls", 0)
+    shaken, calm = (run_here(rl("user_envs:Flaky", env_keys={"kwargs": {"once": once}})) for once in (200, 0))
+    assert "crashed and is being rebuilt" in caplog.text
+    assert (result_bytes(shaken), shaken.exact) == (result_bytes(calm), True)
+    lasting = run_here(
+        rl("user_envs:Flaky", env_keys={"kwargs": {"always": True}}, evaluation={"kwargs": {"always": False}})
+    )
+    assert (lasting.status, lasting.metrics[0]["steps"]) == ("finished", 6 * 14)
+
+
+@pytest.mark.parametrize("env", ["user_envs:Unseeded", "user_envs:Secretive-v0"])
+def test_an_environment_that_cannot_be_restored_is_detected(env):
+    run = resumed(rl(env))
+    assert (run.status, run.exact) == ("finished", False) and "begun afresh" in run.record["inexact_reasons"][0]
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "best"),
+    [("user_envs:Echo", {}, 1), ("user_envs:Bright", {"channels_first": True}, 5)],
+)
+def test_structured_spaces_and_images_are_learned(env, kwargs, best):
+    run = run_here(rl(env, 12, {"episodes": 20}, {"kwargs": kwargs}, learning_rate=1e-3, gamma=0, batch_size=48))
+    assert run.metrics[-1]["eval_return"] == best
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_learns_too(precision):
+    config = rl("user_envs:Echo", 12, {"episodes": 20}, learning_rate=1e-3, batch_size=48)
+    assert run_here(config | {"hardware": {"precision": precision}}).metrics[-1]["eval_return"] == 1
+
+
+def test_an_exported_policy_plays_without_fednode_as_eval_does(processes):
+    run = run_here(merged(MIXED, {"evaluation": {"episodes": 1}, "output": {"tensorboard": True}}), "run")
+    figures = json.loads(
+        processes.start("eval", "run", "--episodes=3", "--gif=film.gif", "--json", "evaluation.max_steps=9")
+        .ends()
+        .splitlines()[-1]
+    )
+    assert (
+        figures["interval_low"] < figures["mean_return"] < figures["interval_high"]
+        and Image.open("film.gif").n_frames > 5
+    )
+    script = f"""
+import sys; sys.modules["fednode"] = None
+import gymnasium, policy
+env, trained, total = gymnasium.make("Pendulum-v1"), policy.load(), 0
+observation, _ = env.reset(seed={seeds.derive(0, "evaluation", 0) % 2**32})
+for _ in range(200):
+    observation, reward, *_ = env.step(trained.act(observation))
+    total += reward
+print(total)"""
+    played = float(subprocess.check_output([sys.executable, "-c", script], cwd=use("export", Path("run"))))
+    assert played == pytest.approx(run.metrics[-1]["eval_return"], rel=1e-3)
+    wanted = {
+        "value_loss",
+        "approx_kl",
+        "eval_return",
+        "system/steps_per_second",
+        "system/memory_gb",
+        "system/peak_memory_gb",
+    }
+    assert wanted <= set(EventAccumulator("run/tensorboard").Reload().Tags()["scalars"])
+    with pytest.raises(fednode.InputError, match=r"--gif film\.gif exists"):
+        use("evaluate", Path("run"), gif=Path("film.gif"))
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (rl("CartPol-v1"), "Did you mean: `CartPole`"),
+        (rl(env_keys={"kwargs": {"gravty": 1}}), "unexpected keyword argument 'gravty'"),
+        (rl("Pendulum-v1", env_keys={"native": True}), "has no vector form"),
+        (rl(policy="nature_cnn"), "needs images of bytes"),
+        (rl(learners=4), "training.learners is 4, but env.shards is 3"),
+        (rl(algorithm="a2c", n_epochs=2), "training.n_epochs applies only to ppo"),
+        (rl(learners=3, all_reduce="gloo") | {"nodes": {"count": 3}}, "gloo needs a node for each of the 3 learners"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_bad_input_is_refused_before_any_work(config, message):
+    with pytest.raises(fednode.InputError, match=message):
+        run_here(config, "run")
+    assert not Path("run").exists()
+
+
+def test_a_missing_extra_is_named_with_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "envpool", None)
+    with pytest.raises(fednode.InputError, match=r"pip install 'fednode\[procgen\]'"):
+        run_here(rl("procgen:procgen-starpilot-v0"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("envpool"), reason="needs the procgen extra")
+def test_starpilot_resumes_with_the_same_bytes():
+    config = rl(
+        "procgen:procgen-starpilot-v0",
+        4,
+        env_keys={"kwargs": {"num_levels": 200}},
+        n_steps=48,
+        total_timesteps=1152,
+        n_epochs=1,
+    )
+    again = resumed(config)
+    assert (result_bytes(again), again.exact) == (result_bytes(run_here(config)), True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("cartpole_ppo", 475),
+        ("cartpole_a2c", 475),
+        ("cartpole_impala", 475),
+        ("acrobot_ppo", -90),
+        ("pendulum_ppo", -250),
+    ],
+)
+def test_the_shipped_configs_learn(name, target, seed):
+    run = run_here(CONFIGS / f"{name}.yaml", overrides=[f"seed={seed}", "evaluation.episodes=50", "output.plot=false"])
+    assert run.metrics[-1]["eval_return"] >= target
+    assert name != "cartpole_ppo" or run.metrics[-1]["env_steps"] <= 30_000

@@ -1,0 +1,1 @@
+"""Reinforcement learning: PPO, A2C and IMPALA."""

@@ -1,0 +1,126 @@
+"""The config of reinforcement learning. Names and defaults follow Stable-Baselines3 where it has them."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import JsonValue, model_validator
+
+from fednode.core.config import Config, Evaluation
+from fednode.core.schema import Auto, Count, CountOrAuto, KeyProblem, Name, Scope, Section, key
+from fednode.workloads.nets.settings import NetTraining
+from fednode.workloads.rl.names import user_module
+
+MAX_ENVS = 2**16
+MAX_ROLLOUT = 2**26  # steps in one update
+
+# Where an algorithm's defaults differ from PPO's.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ppo": {},
+    "a2c": {
+        "learning_rate": 7e-4,
+        "n_steps": 5,
+        "gae_lambda": 1.0,
+        "normalize_advantage": False,
+        "optimizer": "rmsprop",
+    },
+    "impala": {
+        "learning_rate": 6e-4,
+        "n_steps": 20,
+        "gae_lambda": 1.0,
+        "normalize_advantage": False,
+        "ent_coef": 0.01,
+        "lag": 1,
+    },
+}
+_OWNERS = {
+    "ppo": ("batch_size", "n_epochs", "clip_range", "clip_range_vf", "target_kl"),
+    "impala": ("lag", "rho_bar", "c_bar"),
+}
+
+
+class Env(Section):
+    id: str = key("CartPole-v1", "A Gymnasium id, MODULE:ID for your own, or a Procgen game.", min_length=1)
+    kwargs: dict[str, JsonValue] = key({}, "Passed to the environment.")
+    num_envs: Count = key(32, "Environments stepped side by side.", le=MAX_ENVS)
+    shards: CountOrAuto = key("auto", "The groups they are split into; each lives on one node.")
+    native: Annotated[bool | Auto, Name] = key("auto", "Use the environment's own vector form; auto, if it has one.")
+    fresh_instances: Annotated[bool | Auto, Name] = key(
+        "auto", "Build a new environment for each episode, for one whose reset leaves state behind."
+    )
+
+
+class Training(NetTraining):
+    algorithm: Annotated[Literal["ppo", "a2c", "impala"], Name] = key("ppo", "The learning algorithm.")
+    total_timesteps: Count = key(1_000_000, "The length of the run, in transitions.", Scope.LENGTH)
+    n_steps: Count = key(128, "Steps of each environment in an update.")
+    batch_size: Count = key(1024, "PPO: the most transitions in a gradient step.")
+    n_epochs: Count = key(4, "PPO: passes over an update's transitions.", le=1000)
+    learning_rate: float = key(3e-4, "Of the optimiser.", ge=0)
+    optimizer: Annotated[Literal["adam", "rmsprop"], Name] = key("adam", "Either, with an epsilon of 1e-5.")
+    max_grad_norm: float | None = key(0.5, "Gradients are scaled down to this norm.", gt=0)
+    gamma: float = key(0.99, "The discount.", ge=0, le=1)
+    gae_lambda: float = key(0.95, "The lambda of GAE, or of V-trace.", ge=0, le=1)
+    clip_range: float = key(0.2, "PPO: how far the probability ratio may move.", gt=0)
+    clip_range_vf: float | None = key(None, "PPO: how far a value may move.", gt=0)
+    schedule_clip_range: bool = key(False, "Scale clip_range by the learning rate's schedule too.")
+    target_kl: float | None = key(None, "PPO: end an update once the KL estimate passes 1.5 times this.", gt=0)
+    ent_coef: float = key(0.0, "The weight of the entropy bonus.")
+    vf_coef: float = key(0.5, "The weight of the value loss.", ge=0)
+    normalize_advantage: bool = key(True, "Standardise advantages within each gradient step.")
+    normalize_observations: bool = key(False, "Standardise vector observations by running statistics.")
+    normalize_rewards: bool = key(False, "Divide rewards by the running deviation of the discounted return.")
+    lag: int = key(0, "IMPALA: updates by which the actors run ahead of the learners.", ge=0, le=64)
+    rho_bar: float = key(1.0, "IMPALA: the cap on importance weights.", gt=0)
+    c_bar: float = key(1.0, "IMPALA: the cap on trace weights.", gt=0)
+    policy: Annotated[Literal["mlp", "nature_cnn", "impala_cnn"] | Auto, Name] = key(
+        "auto", "The network; auto is nature_cnn for images and mlp otherwise."
+    )
+    net_arch: tuple[Count, ...] = key(
+        (64, 64), "The hidden layers of the MLP's actor, and of its critic.", max_length=16
+    )
+    activation: Annotated[Literal["tanh", "relu"], Name] = key("tanh", "Of the MLP.")
+    log_std_init: float = key(0.0, "The first log deviation of continuous actions.")
+    learners: Count = key(1, "How many share each gradient step. Each keeps its own rollouts.")
+    learner_threads: CountOrAuto = key("auto", "Threads of each learner; auto is hardware.num_threads.")
+    all_reduce: Annotated[Literal["coordinator", "gloo"], Name] = key(
+        "coordinator", "How learners sum gradients. gloo connects nodes to each other, without token or TLS."
+    )
+    memory_map: bool = key(False, "Keep a learner's observations in a temporary file.", Scope.FLEET)
+
+    @model_validator(mode="after")
+    def _by_algorithm(self) -> Self:
+        for owner, names in _OWNERS.items():
+            for name in names:
+                if owner != self.algorithm and getattr(self, name) != Training.model_fields[name].default:
+                    raise KeyProblem(name, f"applies only to {owner}, but the algorithm is {self.algorithm}")
+        defaults = _DEFAULTS[self.algorithm]
+        vars(self).update({name: value for name, value in defaults.items() if name not in self.model_fields_set})
+        return self
+
+
+class Episodes(Evaluation):
+    every: int = key(0, "Updates between evaluations; 0 evaluates at the end only.", ge=0)
+    episodes: Count = key(10, "Episodes in an evaluation.", le=10**6)
+    kwargs: dict[str, JsonValue] = key({}, "Replace entries of env.kwargs, to evaluate on unseen levels, say.")
+    deterministic: bool = key(True, "Take the likeliest action rather than sampling.")
+    max_steps: Count = key(100_000, "An episode is cut off after this many steps.")
+
+
+class RLConfig(Config):
+    env: Env = Env()
+    training: Training = Training()
+    evaluation: Episodes = Episodes()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        env, training = self.env, self.training
+        if env.shards != "auto" and env.shards > env.num_envs:
+            raise KeyProblem("env.shards", f"is {env.shards}, but env.num_envs is {env.num_envs}")
+        name, most = ("num_envs", env.num_envs) if env.shards == "auto" else ("shards", env.shards)
+        if training.learners > most:
+            raise KeyProblem("training.learners", f"is {training.learners}, but env.{name} is {most}")
+        if env.num_envs * training.n_steps > MAX_ROLLOUT:
+            raise KeyProblem("training.n_steps", f"times env.num_envs is past the limit of {MAX_ROLLOUT:,}")
+        return self
+
+    def references(self) -> list[str]:
+        return [f"{module}:"] if (module := user_module(self.env.id)) else []

@@ -1,0 +1,168 @@
+"""The arguments and results of the tasks. The driver imports this, so it needs no torch."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from fednode.core.values import Record
+from fednode.workloads.rl.config import Training
+from fednode.workloads.rl.moments import Moments
+from fednode.workloads.rl.optimiser import Optimiser
+
+
+class EnvSpec(Record):
+    id: str
+    kwargs: dict[str, Any]
+    fresh_instances: bool = False
+
+
+class Spaces(Record):
+    observation: tuple[int, ...]  # [features], or [H, W, C] for an image
+    channels_first: bool  # whether the environment's own images are [C, H, W]
+    choices: tuple[int, ...]  # the size of each discrete action; empty for continuous ones
+    action_shape: tuple[int, ...]  # as the environment takes one
+    offset: tuple[int, ...]  # the first value of each discrete action
+    low: tuple[float | None, ...]  # the bounds of each continuous action; None for no bound
+    high: tuple[float | None, ...]
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.observation) == 3
+
+    @property
+    def head(self) -> int:
+        """The actor's outputs: logits, or means."""
+        return sum(self.choices) or len(self.low)
+
+
+class Described(Record):
+    spaces: Spaces
+    has_native_form: bool
+
+
+class PolicySpec(Record):
+    spaces: Spaces
+    network: Literal["mlp", "nature_cnn", "impala_cnn"]
+    hidden: tuple[int, ...]
+    activation: str
+
+
+class BuildArgs(Record):
+    policy: PolicySpec
+    seed: int
+    log_std: float
+
+
+class Built(Record):
+    weights: np.ndarray  # flat
+    shapes: dict[str, tuple[int, ...]]  # of its parts, by `state_dict` name
+
+
+class ActorArgs(Record):
+    env: EnvSpec
+    policy: PolicySpec
+    seed: int
+    first: int  # the number of its first environment
+    count: int
+    native: bool
+
+
+class Acting(Record):
+    """The policy, as it is when a rollout or an evaluation begins."""
+
+    weights: np.ndarray
+    observations: Moments | None  # None if they are not normalised
+
+
+class RolloutArgs(Record):
+    acting: Acting
+    update: int
+    steps: int
+    gamma: float
+    with_values: bool
+
+
+class Rollout(Record):
+    """T steps of N environments. Images are bytes; vectors are normalised as the actor saw them."""
+
+    observations: np.ndarray  # [T * N + N + K, ...]: of each step, after the last, and where K episodes were cut off
+    following: np.ndarray  # [T, N]: the row of `observations` that each step led to
+    actions: np.ndarray  # [T, N, A]
+    log_probs: np.ndarray  # [T, N]
+    rewards: np.ndarray  # [T, N]
+    terminated: np.ndarray  # [T, N]
+    ended: np.ndarray  # [T, N]: terminated, or cut off
+    valid: np.ndarray  # [T, N]: false for a step that is no transition, such as a delayed reset
+    values: np.ndarray | None  # one for each row of `observations`
+
+
+class Collected(Record):
+    rollout: Rollout
+    returns: list[tuple[int, float]]  # the step at which each episode ended, and its return
+    observations: Moments | None
+    discounted: Moments  # of the running discounted return
+
+
+class LearnerArgs(Record):
+    policy: PolicySpec
+    training: Training
+    seed: int
+    rank: int
+
+
+class Lesson(Record):
+    """A learner's part of one update."""
+
+    update: int
+    rollouts: list[Rollout]
+    optimiser: Optimiser
+    rate: float
+    clip_range: float
+    reward_scale: float
+    minibatches: int  # in an epoch
+
+
+class Tallies(Record):
+    advantages: np.ndarray  # [gradient steps, 3]: their count, sum and sum of squares
+
+
+class GradientArgs(Record):
+    weights: np.ndarray
+    index: int
+    advantages: np.ndarray  # [3], over all learners
+
+
+class Gradient(Record):
+    values: np.ndarray  # flat, followed by this learner's share of each of `losses.FIGURES`
+
+
+class Meeting(Record):
+    """Where Gloo's ranks find each other."""
+
+    host: str
+    port: int
+
+
+class LearnArgs(Record):
+    lesson: Lesson
+    meeting: Meeting | None = None
+
+
+class Learned(Record):
+    optimiser: Optimiser | None = None  # from the first learner only
+    figures: dict[str, float] = {}  # noqa: RUF012
+    broken: str = ""  # why Gloo failed
+
+
+class EvaluateArgs(Record):
+    env: EnvSpec
+    policy: PolicySpec
+    acting: Acting
+    seed: int
+    episodes: list[int]
+    deterministic: bool
+    max_steps: int
+
+
+class Returns(Record):
+    values: list[float]

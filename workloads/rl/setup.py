@@ -1,0 +1,117 @@
+"""Everything before the first update: the environment's spaces, the policy and the `auto` choices."""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+from fednode.core.contract import Fleet, Memory, Plan, Shard, Task
+from fednode.core.errors import InputError
+from fednode.workloads.rl import messages as m
+from fednode.workloads.rl.config import RLConfig, Training
+from fednode.workloads.rl.driver import RLDriver
+
+ENVS_PER_SHARD = {False: 16, True: 256}  # by whether they have a native vector form
+NATURE_SMALLEST = 36  # pixels a side
+MAX_WEIGHTS = 2**28
+
+
+def env_spec(config: RLConfig, evaluating: bool = False) -> m.EnvSpec:
+    env = config.env
+    fresh = "BipedalWalker" in env.id if env.fresh_instances == "auto" else env.fresh_instances
+    return m.EnvSpec(
+        id=env.id, kwargs=env.kwargs | (config.evaluation.kwargs if evaluating else {}), fresh_instances=fresh
+    )
+
+
+async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -> RLDriver:
+    env, training, spec, evaluation_env = (
+        config.env,
+        config.training,
+        env_spec(config),
+        env_spec(config, evaluating=True),
+    )
+    if training.all_reduce == "gloo" and config.nodes.count != "auto" and config.nodes.count < training.learners:
+        raise InputError(
+            f"gloo needs a node for each of the {training.learners} learners, "
+            f"but nodes.count or --nodes gives {config.nodes.count}"
+        )
+    described = await fleet.call(Task("describe", spec, env.id), m.Described)
+    if (
+        evaluation_env != spec
+        and (await fleet.call(Task("describe", evaluation_env), m.Described)).spaces != described.spaces
+    ):
+        raise InputError("evaluation.kwargs change the environment's observations or actions")
+    if env.native is True and not described.has_native_form:
+        raise InputError(f"env.native is true, but {env.id} has no vector form that takes these kwargs")
+    policy = _policy(training, described.spaces)
+    built = await fleet.call(
+        Task("build", m.BuildArgs(policy=policy, seed=config.seed, log_std=training.log_std_init)), m.Built
+    )
+
+    native, shards = described.has_native_form and env.native is not False, env.shards
+    if shards == "auto":  # a whole number for each learner
+        shards = min(env.num_envs, -(-env.num_envs // (ENVS_PER_SHARD[native] * training.learners)) * training.learners)
+    bounds = [env.num_envs * index // shards for index in range(shards + 1)]
+    actors = {
+        Shard(kind="Actor", index=index): m.ActorArgs(
+            env=spec, policy=policy, seed=config.seed, first=first, count=end - first, native=native
+        )
+        for index, (first, end) in enumerate(pairwise(bounds))
+    }
+
+    per_update = env.num_envs * training.n_steps
+    updates = -(-training.total_timesteps // per_update)
+    horizon = updates if training.horizon == "auto" else training.horizon
+    choices = {
+        "env.native": native,
+        "env.shards": shards,
+        "env.fresh_instances": spec.fresh_instances,
+        "training.policy": policy.network,
+        "training.horizon": horizon,
+        "training.learner_threads": config.hardware.threads
+        if training.learner_threads == "auto"
+        else training.learner_threads,
+        "training.micro_batch": _micro_batch(policy, config)
+        if training.micro_batch == "auto"
+        else training.micro_batch,
+    }
+    for name, value in choices.items():
+        config = config.edited(name, value)
+    rollout = per_update * ((1 if policy.spaces.is_image else 4) * math.prod(policy.spaces.observation) + 64)
+    memory = Memory(
+        driver=(3 + training.lag) * rollout + 10 * built.weights.nbytes,
+        per_task=3 * rollout // training.learners + 10 * built.weights.nbytes,
+        tasks=training.learners,
+        advice="lower env.num_envs or training.n_steps",
+    )
+    headline = ("episode_return", "eval_return", "value_loss")
+    plan = Plan(config, updates, "update", "steps", headline, memory, {"policy": policy.model_dump()})
+    return RLDriver(plan, config, policy, built, actors, evaluation_env, horizon)
+
+
+def _micro_batch(policy: m.PolicySpec, config: RLConfig) -> int:
+    """On a CPU, few enough samples for their activations to stay in its cache."""
+    if config.hardware.device != "cpu":
+        return 2048 if policy.spaces.is_image else 8192
+    return {"mlp": 1024, "nature_cnn": 128, "impala_cnn": 32}[policy.network]
+
+
+def _policy(training: Training, spaces: m.Spaces) -> m.PolicySpec:
+    network, shape = training.policy, list(spaces.observation)
+    if network == "auto":
+        network = "mlp" if not spaces.is_image else "nature_cnn" if min(shape[:2]) >= NATURE_SMALLEST else "impala_cnn"
+    if network != "mlp" and not spaces.is_image:
+        raise InputError(
+            f"training.policy is {network}, which needs images of bytes, but observations have the shape {shape}"
+        )
+    if network == "nature_cnn" and min(shape[:2]) < NATURE_SMALLEST:
+        raise InputError(
+            f"nature_cnn needs images of at least {NATURE_SMALLEST} pixels a side, not {shape}; use impala_cnn"
+        )
+    if training.normalize_observations and spaces.is_image:
+        raise InputError("training.normalize_observations is for vectors; images are always scaled to 0 to 1")
+    hidden = training.net_arch if network == "mlp" else ()
+    if sum(inputs * outputs for inputs, outputs in pairwise((math.prod(shape), *hidden))) > MAX_WEIGHTS:
+        raise InputError(f"training.net_arch gives a network past the limit of {MAX_WEIGHTS:,} weights")
+    return m.PolicySpec(spaces=spaces, network=network, hidden=hidden, activation=training.activation)

@@ -1,0 +1,25 @@
+"""What nodes run for reinforcement learning."""
+
+from fednode.core import seeds
+from fednode.core.contract import Context
+from fednode.workloads.rl import environments, weights
+from fednode.workloads.rl import messages as m
+from fednode.workloads.rl.actor import Actor
+from fednode.workloads.rl.episodes import play_episodes
+from fednode.workloads.rl.learner import Learner
+from fednode.workloads.rl.networks import shapes_of
+
+__all__ = ["Actor", "Learner", "build", "describe", "evaluate"]
+
+
+def describe(args: m.EnvSpec, context: Context) -> m.Described:
+    return environments.describe(args, context)
+
+
+def build(args: m.BuildArgs, context: Context) -> m.Built:
+    shapes, rng = shapes_of(args.policy), seeds.generator(args.seed, "weights")
+    return m.Built(weights=weights.initial(shapes, args.policy.network, args.log_std, rng), shapes=dict(shapes))
+
+
+def evaluate(args: m.EvaluateArgs, context: Context) -> m.Returns:
+    return m.Returns(values=play_episodes(args, context))

@@ -1,0 +1,77 @@
+"""`fednode eval` and `fednode export` for a trained policy."""
+
+import json
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from PIL import Image
+
+from fednode.core import arrays, files
+from fednode.core.errors import InputError
+from fednode.core.finished import Finished, mean_with_interval
+from fednode.workloads.rl import messages as m
+from fednode.workloads.rl import policy as policy_module
+from fednode.workloads.rl.config import RLConfig
+from fednode.workloads.rl.driver import evaluation_tasks
+from fednode.workloads.rl.environments import describe
+from fednode.workloads.rl.episodes import play_episodes
+from fednode.workloads.rl.moments import Moments
+from fednode.workloads.rl.networks import shapes_of
+from fednode.workloads.rl.setup import env_spec
+
+MAX_FRAMES = 1000
+FRAME_MS = 40
+SMALLEST_PICTURE = 256  # pixels; smaller frames are enlarged
+
+
+def evaluate(run: Finished, episodes: int = 100, gif: Path | None = None) -> dict[str, float]:
+    config = run.config.edited("evaluation.episodes", episodes)
+    assert isinstance(config, RLConfig)
+    policy, env = m.PolicySpec.model_validate(run.inputs["policy"]), env_spec(config, evaluating=True)
+    if describe(env, run.context).spaces != policy.spaces:
+        raise InputError(f"{env.id} no longer has the observations and actions that the policy was trained on")
+    weights, moments = np.concatenate([run.result[name].ravel() for name in shapes_of(policy)]), None
+    if "observation_mean" in run.result:
+        moments = Moments(count=1, mean=run.result["observation_mean"], variance=run.result["observation_variance"])
+    parts = [
+        task.args for task in evaluation_tasks(config, env, policy, m.Acting(weights=weights, observations=moments))
+    ]
+    batches = [part for part in parts if isinstance(part, m.EvaluateArgs)]
+    if gif:
+        _film(batches[0].replace(episodes=[0], max_steps=min(MAX_FRAMES, config.evaluation.max_steps)), run, gif)
+    returns = [value for batch in batches for value in play_episodes(batch, run.context)]
+    return {"episodes": episodes, **mean_with_interval("return", returns)}
+
+
+def _film(args: m.EvaluateArgs, run: Finished, path: Path) -> None:
+    frames: list[Image.Image] = []
+
+    def keep(pixels: np.ndarray) -> None:
+        if pixels.ndim != 3:
+            raise InputError(f"{args.env.id} draws no pictures, so there can be no GIF")
+        picture, scale = Image.fromarray(pixels), max(1, SMALLEST_PICTURE // max(pixels.shape[:2]))
+        frames.append(
+            picture.quantize().resize((picture.width * scale, picture.height * scale), Image.Resampling.NEAREST)
+        )
+
+    try:
+        play_episodes(args, run.context, keep)
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise InputError(f"cannot draw {args.env.id}: {error}") from None
+    with files.replacing(path) as file:
+        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=FRAME_MS, loop=0)
+
+
+def export(run: Finished, out: Path | None = None) -> Path:
+    """A folder that needs only torch, numpy and safetensors."""
+    folder = out or run.path / "export"
+    contents = {
+        "policy.safetensors": arrays.to_bytes(run.result),
+        "policy.json": json.dumps(run.inputs["policy"], indent=2).encode(),
+        "policy.py": Path(policy_module.__file__).read_bytes(),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in contents.items():
+        files.write(folder / name, data)
+    return folder

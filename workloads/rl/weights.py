@@ -1,0 +1,41 @@
+"""The flat vector of a policy's weights."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from fednode.core.arrays import Arrays
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def parts(flat: np.ndarray, shapes: Shapes) -> Arrays:
+    """Views, by `state_dict` name."""
+    views, start = {}, 0
+    for name, shape in shapes.items():
+        end = start + math.prod(shape)
+        views[name], start = flat[start:end].reshape(shape), end
+    return views
+
+
+def initial(shapes: Shapes, network: str, log_std: float, rng: np.random.Generator) -> np.ndarray:
+    """Orthogonal weights and zero biases. The actor's last layer is small, so that the first policy is near uniform."""
+    flat = np.zeros(sum(map(math.prod, shapes.values())), np.float32)
+    last = {name.partition(".")[0]: name for name in shapes if name.endswith("weight")}
+    gains = {last["actor"]: 0.01, last["critic"]: 1.0}
+    for name, part in parts(flat, shapes).items():
+        if name == "log_std":
+            part[:] = log_std
+        elif name.endswith("weight"):
+            residual = network == "impala_cnn" and part.ndim == 4  # whose sums would otherwise grow with depth
+            part[:] = gains.get(name, 3**-0.5 if residual else 2**0.5) * _orthogonal(
+                len(part), part[0].size, rng
+            ).reshape(part.shape)
+    return flat
+
+
+def _orthogonal(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
+    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+    q *= np.sign(np.diag(r))
+    return q if rows >= columns else q.T

@@ -1,0 +1,15 @@
+"""The entry point."""
+
+from fednode.core.contract import Workload
+from fednode.workloads.rl.config import RLConfig
+from fednode.workloads.rl.driver import State
+from fednode.workloads.rl.setup import prepare
+
+WORKLOAD = Workload(
+    RLConfig,
+    State,
+    prepare,
+    tasks="fednode.workloads.rl.tasks",
+    libraries=("torch", "numba", "gymnasium"),
+    tools="fednode.workloads.rl.tools",
+)
