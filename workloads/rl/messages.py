@@ -9,6 +9,8 @@ from fednode.workloads.rl.config import Training
 from fednode.workloads.rl.moments import Moments
 from fednode.workloads.rl.optimiser import Optimiser
 
+NATURE_SMALLEST = 36  # pixels a side that the Nature CNN needs
+
 
 class EnvSpec(Record):
     id: str

@@ -1,105 +1,91 @@
-"""The MLP policy on the CPU, with its gradient written out: autograd's overhead would cost more than its arithmetic."""
+"""The MLP policy on the CPU, with its gradient written out: autograd would cost more than the arithmetic."""
+
+import math
 
 import numpy as np
-from numba import njit
 
+from fednode.workloads.rl import mlp_kernels as kernels
 from fednode.workloads.rl.messages import PolicySpec
 from fednode.workloads.rl.weights import Shapes, parts
 
-Layer = tuple[np.ndarray, np.ndarray]  # weight [out, in] and bias
-
-_F = np.float32
-# The fraction as a ratio of polynomials in x squared, highest power first.
-_ABOVE = np.array([0, 2 / 8108567775, 1 / 4212243, 8 / 137655, 4 / 805, 10 / 69, 1], _F)
-_BELOW = np.array([1 / 316234143225, 1 / 105306075, 2 / 468027, 4 / 6555, 5 / 161, 11 / 23, 1], _F)
+MAX_WIDTH = 512  # the kernels pad every layer to the widest
 
 
-@njit(inline="always")
-def _tanh(x: np.float32) -> np.float32:
-    """Lambert's continued fraction to twelve terms, within 1e-6. Unlike libm's, a loop over it vectorises."""
-    x = _F(7.5) if x > 7.5 else _F(-7.5) if x < -7.5 else x
-    square, above, below = x * x, _F(0), _F(0)
-    for power in range(len(_BELOW)):
-        above, below = above * square + _ABOVE[power], below * square + _BELOW[power]
-    return x * above / below
+def _rounded_up(count: int, step: int) -> int:
+    return -(-count // step) * step
 
 
-@njit("void(f4[:, ::1], f4[::1], b1)", nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
-def _activate(sums: np.ndarray, bias: np.ndarray, tanh: bool) -> None:
-    for row in range(len(sums)):
-        for unit in range(len(bias)):
-            sums[row, unit] += bias[unit]
-    flat = sums.ravel()
-    if tanh:
-        for index in range(len(flat)):
-            flat[index] = _tanh(flat[index])
-    else:
-        for index in range(len(flat)):
-            flat[index] = _F(0) if flat[index] < 0 else flat[index]
+class _Tower:
+    """The actor or the critic. `layers` and `d_layers` are views of the flat weights and gradient."""
 
+    def __init__(self, layers: list[np.ndarray], d_layers: list[np.ndarray], tanh: bool) -> None:
+        self._layers, self._d_layers, self._tanh = layers, d_layers, tanh
+        self._sizes = np.array([layers[0].shape[1], *map(len, layers[1::2])], np.int64)
+        depth, width = len(layers) // 2, _rounded_up(int(self._sizes.max()), kernels.COLUMNS)
+        self._weights, self._transposed, self._d_weights = np.zeros((3, depth, width, width), np.float32)
+        self._biases, self._d_biases = np.zeros((2, depth, width), np.float32)
+        self._activations = np.zeros((depth + 1, 0, width), np.float32)
 
-@njit("void(f4[:, ::1], f4[:, ::1], f4[::1], b1)", nogil=True, cache=True, fastmath={"contract"})
-def _deactivate(slopes: np.ndarray, outputs: np.ndarray, d_bias: np.ndarray, tanh: bool) -> None:
-    """Carry the slopes back through the activation, in place, and add them to the bias's."""
-    flat, values = slopes.ravel(), outputs.ravel()
-    if tanh:
-        for index in range(len(flat)):
-            flat[index] *= _F(1) - values[index] * values[index]
-    else:
-        for index in range(len(flat)):
-            flat[index] = flat[index] if values[index] > 0 else _F(0)
-    for row in range(len(slopes)):
-        for unit in range(len(d_bias)):
-            d_bias[unit] += slopes[row, unit]
+    def load(self) -> None:
+        for layer, (weight, bias) in enumerate(zip(self._layers[::2], self._layers[1::2], strict=True)):
+            outputs, inputs = weight.shape
+            self._weights[layer, :inputs, :outputs], self._transposed[layer, :outputs, :inputs] = weight.T, weight
+            self._biases[layer, :outputs] = bias
+        self._d_weights[:] = self._d_biases[:] = 0
 
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        depth, room, width = self._activations.shape
+        if len(x) > room:
+            self._activations = np.zeros((depth, _rounded_up(len(x), kernels.ROWS), width), np.float32)
+        return kernels.forward(x, self._sizes, self._weights, self._biases, self._tanh, self._activations)
 
-def _layers(flat: np.ndarray, shapes: Shapes, tower: str) -> list[Layer]:
-    views = [view for name, view in parts(flat, shapes).items() if name.startswith(tower)]
-    return list(zip(views[::2], views[1::2], strict=True))
+    def backward(self, slopes: np.ndarray) -> None:
+        kernels.backward(
+            slopes, self._sizes, self._transposed, self._tanh, self._activations, self._d_weights, self._d_biases
+        )
+
+    def write_gradient(self) -> None:
+        for layer, (weight, bias) in enumerate(zip(self._d_layers[::2], self._d_layers[1::2], strict=True)):
+            weight[:], bias[:] = (
+                self._d_weights[layer, : weight.shape[1], : len(bias)].T,
+                self._d_biases[layer, : len(bias)],
+            )
 
 
 class Mlp:
     shares_trunk = False
-    part_size = 1024
+    part_size = 512
 
     def __init__(self, spec: PolicySpec, shapes: Shapes) -> None:
-        size = sum(int(np.prod(shape)) for shape in shapes.values())
-        self._tanh, self._weights, self._gradient = spec.activation == "tanh", np.zeros(size, _F), np.zeros(size, _F)
-        self._towers = [_layers(self._weights, shapes, tower) for tower in ("actor", "critic")]
-        self._d_towers = [_layers(self._gradient, shapes, tower) for tower in ("actor", "critic")]
-        self._inputs: list[list[np.ndarray]] = [[], []]  # of each layer, in the last forward pass
+        self._weights, self._gradient = np.zeros((2, sum(map(math.prod, shapes.values()))), np.float32)
+
+        def views(flat: np.ndarray, tower: str) -> list[np.ndarray]:
+            return [view for name, view in parts(flat, shapes).items() if name.startswith(tower)]
+
+        self._actor, self._critic = (
+            _Tower(views(self._weights, tower), views(self._gradient, tower), spec.activation == "tanh")
+            for tower in ("actor", "critic")
+        )
 
     def load(self, weights: np.ndarray) -> None:
         self._weights[:] = weights
-        self._gradient[:] = 0
+        self._actor.load()
+        self._critic.load()
 
     def head(self, observations: np.ndarray) -> np.ndarray:
-        return self._tower(0, observations)
+        return self._actor.forward(observations)
 
     def values(self, observations: np.ndarray) -> np.ndarray:
-        return self._tower(1, observations)[:, 0]
+        return self._critic.forward(observations)[:, 0]
 
     def forward(self, observations: np.ndarray, learning: bool = False) -> tuple[np.ndarray, np.ndarray]:
         return self.head(observations), self.values(observations)
 
     def backward(self, d_head: np.ndarray, d_values: np.ndarray) -> None:
-        for layers, d_layers, inputs, slopes in zip(
-            self._towers, self._d_towers, self._inputs, (d_head, d_values[:, None]), strict=True
-        ):
-            d_layers[-1][1][:] += slopes.sum(0)
-            for depth in reversed(range(len(layers))):
-                d_layers[depth][0][:] += np.dot(slopes.T, inputs[depth])
-                if depth:
-                    slopes = np.dot(slopes, layers[depth][0])
-                    _deactivate(slopes, inputs[depth], d_layers[depth - 1][1], self._tanh)
+        self._actor.backward(d_head)
+        self._critic.backward(d_values[:, None])
 
     def gradient(self) -> np.ndarray:
+        self._actor.write_gradient()
+        self._critic.write_gradient()
         return self._gradient
-
-    def _tower(self, index: int, x: np.ndarray) -> np.ndarray:
-        *hidden, (weight, bias) = self._towers[index]
-        inputs = self._inputs[index] = [x]
-        for layer in hidden:
-            inputs.append(np.dot(inputs[-1], layer[0].T))
-            _activate(inputs[-1], layer[1], self._tanh)
-        return np.dot(inputs[-1], weight.T) + bias

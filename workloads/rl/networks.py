@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
 from fednode.core.contract import Context
@@ -12,8 +13,8 @@ from fednode.workloads.nets.exclusive import exclusively
 from fednode.workloads.nets.layers import Pass
 from fednode.workloads.nets.network import Network
 from fednode.workloads.nets.precision import LossScale, autocast
-from fednode.workloads.rl.messages import PolicySpec
-from fednode.workloads.rl.mlp import Mlp
+from fednode.workloads.rl.messages import NATURE_SMALLEST, PolicySpec
+from fednode.workloads.rl.mlp import MAX_WIDTH, Mlp
 from fednode.workloads.rl.policy import ActorCritic
 from fednode.workloads.rl.weights import Shapes, parts
 
@@ -56,20 +57,34 @@ def shapes_of(spec: PolicySpec) -> Shapes:
 
 def new_net(spec: PolicySpec, context: Context, recompute: bool = False) -> Net:
     device, precision = context.device, context.hardware.precision
-    if (spec.network, device, precision, spec.spaces.is_image, recompute) == ("mlp", "cpu", "fp32", False, False):
+    small = not spec.spaces.is_image and max(*spec.spaces.observation, *spec.hidden, spec.spaces.head) <= MAX_WIDTH
+    if small and (device, precision, recompute) == ("cpu", "fp32", False):
         return Mlp(spec, shapes_of(spec))
     *sides, last = spec.spaces.observation
+    if spec.network == "nature_cnn":  # its strides never reach the last rows and columns
+        sides = [side - (side - NATURE_SMALLEST) % 8 for side in sides]
     network = context.cached(spec, lambda: Network(_module(spec), (last, *sides)))
-    return TorchNet(network, shapes_of(spec), device, precision, recompute)
+    return TorchNet(network, shapes_of(spec), sides, device, precision, recompute)
+
+
+@njit("void(u1[:, :, ::1], f4[:, :, ::1])", nogil=True, cache=True)
+def _scale_pixels(pixels: np.ndarray, scaled: np.ndarray) -> None:
+    """Crop, convert and scale in one pass. Both are [B, H, W * C]."""
+    for image in range(len(scaled)):
+        for line in range(scaled.shape[1]):
+            for index in range(scaled.shape[2]):
+                scaled[image, line, index] = np.float32(pixels[image, line, index]) * np.float32(1 / 255)
 
 
 class TorchNet:
     shares_trunk = True
 
-    def __init__(self, network: Network, shapes: Shapes, device: str, precision: str, recompute: bool) -> None:
+    def __init__(
+        self, network: Network, shapes: Shapes, sides: list[int], device: str, precision: str, recompute: bool
+    ) -> None:
         self.part_size = 128 if device == "cpu" else 8192
         self._network, self._shapes, self._device = network, shapes, device
-        self._precision, self._recompute = precision, recompute
+        self._sides, self._precision, self._recompute = sides, precision, recompute
         self._stacks = {name: stack.requires_grad_() for name, stack in network.allocate(1, device).items()}
         self._scale = LossScale(1, device) if precision == "fp16" else None
         self._output = torch.empty(0)
@@ -86,8 +101,7 @@ class TorchNet:
         return self.forward(observations)[1]
 
     def forward(self, observations: np.ndarray, learning: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        x = torch.from_numpy(observations).to(self._device)
-        x = x.float().div_(255).permute(0, 3, 1, 2) if x.dim() == 4 else x.clone()  # channels stay last in memory
+        x = self._images(observations) if self._sides else torch.tensor(observations, device=self._device)
         running = self._network.running(
             training=True, seed=0, device=self._device, recompute=self._recompute and learning
         )
@@ -108,3 +122,12 @@ class TorchNet:
         if self._scale:
             self._scale.unscale(found)
         return torch.cat([part.flatten() for part in found]).cpu().numpy()
+
+    def _images(self, pixels: np.ndarray) -> Tensor:
+        """[B, C, H, W] in 0 to 1, with the channels still last in memory."""
+        (height, width), count = self._sides, len(pixels)
+        if self._device != "cpu":
+            return (torch.from_numpy(pixels).to(self._device)[:, :height, :width] / 255).permute(0, 3, 1, 2)
+        scaled = torch.empty(count, height, width, pixels.shape[3])
+        _scale_pixels(pixels.reshape(count, pixels.shape[1], -1), scaled.numpy().reshape(count, height, -1))
+        return scaled.permute(0, 3, 1, 2)

@@ -12,7 +12,6 @@ from fednode.workloads.rl.config import RLConfig, Training
 from fednode.workloads.rl.driver import RLDriver
 
 ENVS_PER_SHARD = {False: 16, True: 256}  # by whether they have a native vector form
-NATURE_SMALLEST = 36  # pixels a side
 MAX_WEIGHTS = 2**28
 
 
@@ -100,14 +99,16 @@ def _micro_batch(policy: m.PolicySpec, config: RLConfig) -> int:
 def _policy(training: Training, spaces: m.Spaces) -> m.PolicySpec:
     network, shape = training.policy, list(spaces.observation)
     if network == "auto":
-        network = "mlp" if not spaces.is_image else "nature_cnn" if min(shape[:2]) >= NATURE_SMALLEST else "impala_cnn"
+        network = (
+            "mlp" if not spaces.is_image else "nature_cnn" if min(shape[:2]) >= m.NATURE_SMALLEST else "impala_cnn"
+        )
     if network != "mlp" and not spaces.is_image:
         raise InputError(
             f"training.policy is {network}, which needs images of bytes, but observations have the shape {shape}"
         )
-    if network == "nature_cnn" and min(shape[:2]) < NATURE_SMALLEST:
+    if network == "nature_cnn" and min(shape[:2]) < m.NATURE_SMALLEST:
         raise InputError(
-            f"nature_cnn needs images of at least {NATURE_SMALLEST} pixels a side, not {shape}; use impala_cnn"
+            f"nature_cnn needs images of at least {m.NATURE_SMALLEST} pixels a side, not {shape}; use impala_cnn"
         )
     if training.normalize_observations and spaces.is_image:
         raise InputError("training.normalize_observations is for vectors; images are always scaled to 0 to 1")
