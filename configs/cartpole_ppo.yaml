@@ -6,6 +6,7 @@ training:
   batch_size: 256
   n_epochs: 20
   learning_rate: 1.0e-3
-  gamma: 0.98
-  gae_lambda: 0.8
+  gamma: 0.99
+  gae_lambda: 0.9
   schedule: linear
+  normalize_rewards: true

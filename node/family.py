@@ -27,11 +27,12 @@ PARTING_SECONDS = 2
 def run_family(options: NodeOptions, count: int, preload: str, *, owned: bool) -> int:
     """Returns the exit status.
 
-    `preload` is imported before forking, so that the nodes share its pages. An `owned` family ends
+    `preload` is imported before forking, and its `warm_up` called if it has one, so that the nodes share
+    the pages of both. An `owned` family ends
     when its standard input closes, and kills each node whose name it reads there.
     """
     gc.disable()  # it would spend a fifth of the import looking at modules
-    importlib.import_module(preload)
+    getattr(importlib.import_module(preload), "warm_up", lambda: None)()
     gc.freeze()  # or each child's collector would write to every shared object
     gc.enable()
     family = _Family(options, owned)

@@ -102,6 +102,7 @@ FUSED = {
         *(nn.Conv2d(2, 11, (3, 2), padding=(2, 1)), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(11, 16, 2, bias=False), nn.MaxPool2d(2), nn.ReLU(), nn.MaxPool2d(2)),
     ),
+    "rectified": lambda: with_head(nn.Conv2d(2, 16, (8, 4), (1, 2)), nn.ReLU(), nn.Conv2d(16, 5, 2), nn.ReLU()),
     "dropout": lambda: with_head(nn.Dropout(0.3), nn.Conv2d(2, 4, 3), nn.Dropout2d(0.5), nn.Flatten(), nn.Dropout(0.1)),
     "residual": lambda: with_head(
         models.Residual([nn.Conv2d(2, 2, 3, padding=1), nn.BatchNorm2d(2), nn.ReLU(True)], [])

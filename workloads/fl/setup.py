@@ -25,7 +25,7 @@ from fednode.workloads.nets.settings import Descent
 
 log = logging.getLogger(__name__)
 
-EVALUATION_BYTES = {"cpu": 6 * 2**20, "cuda": 2**28, "mps": 2**28}  # of activations in one batch
+EVALUATION_BYTES = {"cpu": 4 * 2**20, "cuda": 2**28, "mps": 2**28}  # of activations in one batch
 
 
 async def prepare(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -> FederatedDriver:

@@ -1,6 +1,7 @@
 """What nodes run for federated learning."""
 
 import logging
+import sys
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ import torch
 from fednode.core import arrays, files
 from fednode.core.contract import Context, Nothing
 from fednode.core.errors import is_out_of_memory
-from fednode.workloads.fl import clients
+from fednode.workloads.fl import clients, models
 from fednode.workloads.fl import messages as m
 from fednode.workloads.fl.batches import Standardiser
 from fednode.workloads.fl.building import activation_bytes, network_for, new_model
@@ -16,7 +17,10 @@ from fednode.workloads.fl.data import layout, private
 from fednode.workloads.fl.feeds import Feed, open_feed
 from fednode.workloads.nets.exclusive import exclusively
 from fednode.workloads.nets.layers import Pass
+from fednode.workloads.nets.learner import Learner
+from fednode.workloads.nets.network import Network
 from fednode.workloads.nets.precision import autocast
+from fednode.workloads.nets.settings import Descent
 
 __all__ = ["build", "describe", "evaluate", "keep", "load", "probe", "train", "trial"]
 
@@ -102,3 +106,17 @@ def keep(args: m.KeepArgs, context: Context) -> Nothing:
         files.write(context.site.save_to, arrays.to_bytes(context.read(args.weights)))
         log.info("saved the final model to %s", context.site.save_to)
     return Nothing()
+
+
+def warm_up() -> None:
+    """Take one training step in the parent of the local nodes, so that they share what torch sets up on first use."""
+    if torch.cuda.device_count() or sys.platform != "linux":  # a backward pass would start threads, or nothing forks
+        return
+    torch.set_num_threads(1)  # which keeps OpenMP from starting
+    network = Network(models.simple_cnn((1, 8, 8), 2), (1, 8, 8))
+    learner = Learner(network, 1, Descent(micro_batch=2), clients.cross_entropy)
+    learner.load({name: tensor.detach().numpy() for name, tensor in network.tensors.items()}, rate=0)
+    with network.running(training=True, seed=0, device="cpu") as forward:
+        learner.step(forward, torch.zeros(1, 2, 1, 8, 8), torch.zeros(1, 2).long(), torch.ones(1, 2), False, [])
+    for record in (m.TrainArgs, m.Update, m.EvaluateArgs, m.Score):
+        record.model_rebuild()

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from fednode.workloads.nets import layers, stages
+from fednode.workloads.nets import layers, rectified, stages
 from fednode.workloads.nets.layers import Pass, Shape, fused, stacked
 from fednode.workloads.nets.program import Noise, Operation, Program
 from fednode.workloads.nets.tracing import Trace, Unfusable, state_prefix, trace
@@ -97,7 +97,10 @@ class _Fusion:
         return Program(first.name, tuple(ordered), result.name, self._shapes[result], tuple(self._noise))
 
     def _merge_stages(self, operations: dict[fx.Node, Operation]) -> None:
-        """A convolution, then a ReLU and a 2x2 max-pool in either order, become one operation."""
+        """A convolution, then a ReLU and a 2x2 max-pool in either order, become one operation.
+
+        So do a convolution and its ReLU alone.
+        """
         for first in [node for node in operations if self._kind(node) is nn.Conv2d]:
             chain = [first]
             while len(chain) < 3 and len(chain[-1].users) == 1:
@@ -111,6 +114,9 @@ class _Fusion:
                 apply = partial(stages.stage, layer, state_prefix(str(first.target)), self._shapes[last])
                 operations[last] = Operation(last.name, operations.pop(first).inputs, apply)
                 del operations[chain[1]]
+            elif len(chain) > 1 and self._kind(chain[1]) in _RELU and rectified.has_kernel(layer):
+                apply = partial(rectified.rectified, layer, state_prefix(str(first.target)))
+                operations[chain[1]] = Operation(chain[1].name, operations.pop(first).inputs, apply)
 
     def _is_plain_pool(self, node: fx.Node) -> bool:
         if self._kind(node) not in _MAX_POOL & _POOL_2D:

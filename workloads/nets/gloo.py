@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
+
+dist: Any = torch.distributed  # its annotations leave out the store and the group's options
 
 PATIENCE = timedelta(seconds=120)  # for the slowest rank; torch would wait half an hour for a frozen one
 
@@ -46,7 +47,7 @@ class Gloo:
     ) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
         """Gives a function that sums an array over the ranks. Raises `Broken`."""
         store, self._store = self._store, None
-        backend: Any = dist.ProcessGroupGloo
+        backend = dist.ProcessGroupGloo
         with _reaching_others():
             options = backend._Options()
             options._devices, options._timeout = [backend.create_device(hostname=own_address)], PATIENCE

@@ -20,9 +20,13 @@ def has_kernel(layer: nn.Conv2d, shape: Shape) -> bool:
     return plain and layer.weight.numel() <= MAX_WEIGHTS and shape[0] * shape[1] * shape[2] <= MAX_IMAGE
 
 
+def kernels_apply(x: Tensor) -> bool:
+    """They are for one CPU thread in fp32. Each of those is fixed by the experiment."""
+    return x.is_cpu and torch.get_num_threads() == 1 and not torch.is_autocast_enabled("cpu")
+
+
 def stage(layer: nn.Conv2d, prefix: str, pooled: Shape, x: Tensor, run: Pass) -> Tensor:
-    """The kernels are for one CPU thread in fp32. Each of those is fixed by the experiment."""
-    if not x.is_cpu or torch.get_num_threads() > 1 or torch.is_autocast_enabled("cpu"):
+    if not kernels_apply(x):
         return F.relu(F.max_pool2d(layers.convolution(layer, prefix, x, run), 2))
     weight = run.tensors[prefix + "weight"]
     bias = run.tensors[prefix + "bias"] if layer.bias is not None else weight.new_zeros(weight.shape[:2])

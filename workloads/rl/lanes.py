@@ -80,7 +80,7 @@ class Lanes:
         self._episodes, self.observations = list(snapshot.episodes), snapshot.observations.copy()
         self._actions = [taken.tolist() if taken.ndim == 1 else list(taken) for taken in snapshot.actions]
         fresh = np.array([not self._replay(lane) for lane in range(len(self._envs))])
-        for lane in np.flatnonzero(fresh):
+        for lane in np.flatnonzero(fresh).tolist():
             context.inexact(f"{self._args.env.id} does not replay exactly, so episodes were begun afresh")
             self._next_episode(lane, rebuild=True)
         return fresh

@@ -22,7 +22,8 @@ class Learner:
 
     def __init__(self, args: m.LearnerArgs, context: Context) -> None:
         self._args, self._gloo = args, Gloo()
-        self._net = new_net(args.policy, context, args.training.activation_checkpointing)
+        self._thread_count = 1 if args.training.learner_threads == "auto" else args.training.learner_threads
+        self._net = new_net(args.policy, context, args.training.activation_checkpointing, self._thread_count)
         self._experience: Experience | None = None
         self._clip_range = 0.0
 
@@ -102,11 +103,8 @@ class Learner:
 
     @contextmanager
     def _threads(self) -> Iterator[None]:
-        before, wanted = torch.get_num_threads(), self._args.training.learner_threads
-        if wanted in (before, "auto"):
-            yield
-            return
-        torch.set_num_threads(int(wanted))
+        before = torch.get_num_threads()
+        torch.set_num_threads(self._thread_count)
         try:
             yield
         finally:

@@ -39,7 +39,7 @@ def slopes(
     if training.algorithm == "ppo":
         unclipped = ratio * advantages
         objective = np.minimum(unclipped, ratio.clip(1 - clip, 1 + clip) * advantages)
-        d_objective, clipped = unclipped * (unclipped <= objective), np.count_nonzero(np.abs(ratio - 1) > clip)
+        d_objective, clipped = unclipped * (unclipped <= objective), int(np.count_nonzero(np.abs(ratio - 1) > clip))
     else:
         objective, d_objective, clipped = policy.log_probs * advantages, advantages, 0
     errors = d_errors = values - targets.returns

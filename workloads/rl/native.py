@@ -52,7 +52,7 @@ class Native:
         self.observations[:], self._crashes = self._encoded(observations), 0
         stepped = Stepped(rewards, terminated, terminated | truncated, ~self._resetting)
         self._resetting = stepped.ended if self._delayed else np.zeros_like(self._resetting)
-        for lane in () if self._delayed else np.flatnonzero(truncated & ~terminated):
+        for lane in () if self._delayed else np.flatnonzero(truncated & ~terminated).tolist():
             stepped.cut_off[lane] = self._encoded(info["final_obs"][lane][None])[0]
         return stepped
 
@@ -106,7 +106,7 @@ def _survives_a_snapshot(args: ActorArgs, context: Context) -> bool:
     copy.assume(original.snapshot())
     for _ in range(TRIAL_STEPS):
         actions = space.sample()
-        rewards = [native.step(actions.copy(), context).rewards for native in (original, copy)]
-        if not (np.array_equal(*rewards) and np.array_equal(original.observations, copy.observations)):
+        first, second = (native.step(actions.copy(), context).rewards for native in (original, copy))
+        if not (np.array_equal(first, second) and np.array_equal(original.observations, copy.observations)):
             return False
     return True

@@ -18,7 +18,7 @@ def _envpool() -> Any:
     return envpool
 
 
-class Procgen(gymnasium.Env[np.ndarray, int]):
+class Procgen(gymnasium.Env[np.ndarray, Any]):
     """Each episode is a pool of its own with one level. A pool has no state to save and cannot be reseeded,
     so this is the only way to replay an episode."""
 

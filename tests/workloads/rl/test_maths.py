@@ -95,7 +95,11 @@ def their_name(name, hidden):
     [
         ("CartPole-v1", {"n_epochs": 6, "ent_coef": 0.02, "clip_range": 0.05}, {}),
         ("CartPole-v1", {"n_epochs": 6, "clip_range_vf": 0.05}, {"activation_checkpointing": True}),
-        ("CartPole-v1", {"n_epochs": 30, "target_kl": 0.002}, {"activation": "relu", "memory_map": True}),
+        (
+            "CartPole-v1",
+            {"n_epochs": 30, "target_kl": 0.002},
+            {"activation": "relu", "memory_map": True, "learner_threads": 2},
+        ),
         ("Pendulum-v1", {"n_epochs": 6, "ent_coef": 0.02}, {}),
         ("user_envs:Echo", {"n_epochs": 3, "ent_coef": 0.02}, {}),
         ("user_envs:Bright", {"n_epochs": 2}, {}),
