@@ -66,6 +66,9 @@ def conduct(config: Config, launch: Launch) -> Run:
         folder = RunFolder(path)
         stack.callback(folder.close)
         config, status = _settle(config, launch, folder), Status()
+        if folder.stored and _is_finished(folder) and not experiment.lengthened(folder.stored, config):
+            log.info("%s has finished already", path)
+            return Run(path)
         if folder.record:
             status.recall(folder.record)
         status.note_numerics("coordinator", "coordinator", numerics.describe())
@@ -75,6 +78,10 @@ def conduct(config: Config, launch: Launch) -> Run:
         if config.output.plot and status.plan:
             plot.draw_curves(path, status.plan)
     return Run(path)
+
+
+def _is_finished(folder: RunFolder) -> bool:
+    return folder.record["status"] == "finished" and (folder.path / names.RESULT).exists()
 
 
 def _settle(config: Config, launch: Launch, folder: RunFolder) -> Config:

@@ -47,7 +47,10 @@ class Run:
 
     @property
     def result(self) -> arrays.Arrays:
-        """The final arrays; for a model, under its `state_dict` names."""
-        if self.status != "finished":
+        """The final arrays; for a model, under its `state_dict` names.
+
+        While a run is being lengthened, these are still those of its last finished length.
+        """
+        if not (self.path / folder.RESULT).exists():
             raise InputError(f"{self.path} has no result yet: its status is {self.status}")
         return arrays.from_bytes((self.path / folder.RESULT).read_bytes())

@@ -34,6 +34,7 @@ class Services:
 
     def listen(self, address: Address, trust: Trust, start_with: int) -> Workers:
         hub, bound = self._serve_grpc(address, trust, start_with, local=False)
+        hub.quiet_start = bool(self._config.turns_away(""))  # then it is clients that are counted
         log.info("nodes join with: fednode node --connect %s", bound)
         self._tasks.append(self._thread.spawn(hub.keep_time()))
         return hub

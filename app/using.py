@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,17 @@ from fednode.core import modules, registry
 from fednode.core.config import Hardware
 from fednode.core.errors import InputError
 from fednode.core.finished import Finished
+from fednode.core.schema import canonical
 from fednode.node.allowed import Allowed
 from fednode.node.context import OBJECTS, NodeState, Recent, TaskContext
 
 
 def open_finished(path: Path, overrides: Sequence[str] = ()) -> Finished:
+    for override in overrides:
+        if canonical(re.split("[.=]", override)[0]) not in ("evaluation", "seed", "module_path"):
+            raise InputError(
+                f"{override} would change what was trained; only evaluation, seed and module_path can be set"
+            )
     run, config = api.load(path), api.stored_config(path, overrides)
     allowed = Allowed(modules.fingerprints(config.references(), config.module_path), config.module_path)
     context = TaskContext(NodeState(Hardware(), "cpu", allowed, None), Recent(OBJECTS), fetch=lambda blob: ())
@@ -38,6 +45,8 @@ def use(tool: str, path: Path, overrides: Sequence[str] = (), **flags: Any) -> A
             raise InputError(f"--{name} does not apply to a run of the workload {workload}")
         if name in ("out", "gif") and value.exists() and (value.is_file() or any(value.iterdir())):
             raise InputError(f"--{name} {value} exists; choose another")
+        if name == "gif" and not value.parent.is_dir():
+            raise InputError(f"--gif {value}: there is no folder {value.parent}")
     try:
         return function(finished, **given)
     except OSError as error:

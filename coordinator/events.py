@@ -28,6 +28,12 @@ class Submitted:
     name: str
     shard: str = ""  # kind/index
     client: str = ""
+    serial: int = 0
+
+    @property
+    def identity(self) -> tuple[str, int]:
+        """Unlike `task`, this stays the same when a rollback repeats the task."""
+        return self.name, self.serial
 
 
 @dataclass(frozen=True)

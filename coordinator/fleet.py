@@ -44,7 +44,7 @@ class RunFleet:
         self.next_ticket = 0
         self._claims: dict[int, _Claim] = {}
         self._shards: dict[Shard, Stored] = {}  # with the arguments they were created from
-        self._refusals: Counter[str] = Counter()
+        self._refusals: Counter[tuple[str, int]] = Counter()
 
     @property
     def at_rest(self) -> bool:
@@ -62,6 +62,7 @@ class RunFleet:
         self.next_ticket += 1
         name = f"{task.function} ({task.label or task.client or task.shard or ticket.number})"
         job = self._job(name, task.function, flat.to_bytes(), task.shard, task.client)
+        job = job if task.client else replace(job, serial=ticket.number)  # a client is asked again with a new ticket
         self._claims[ticket.number] = _Claim(job, self._workers.start(job), flat.blobs)
         return ticket
 
@@ -84,7 +85,7 @@ class RunFleet:
     async def map(self, tasks: Iterable[Task], returns: type[R], check: Check[R] | None = None) -> AsyncIterator[R]:
         async for result in self.try_map(tasks, returns, check):
             if isinstance(result, Lost):
-                raise result
+                raise result.error or result
             yield result
 
     async def try_map(
@@ -174,10 +175,10 @@ class RunFleet:
 
     async def _outcome(self, claim: _Claim) -> Outcome:
         outcome = await self._wait(claim.future)
-        if outcome.failure is Failure.INPUT:
-            raise InputError(outcome.message)
         if claim.job and outcome.failure:
-            raise RunError(f"the task {claim.job.name} failed on {outcome.node}:\n{outcome.message}")
+            failed = f"the task {claim.job.name} failed on {outcome.node}:\n{outcome.message}"
+            error = InputError(outcome.message) if outcome.failure is Failure.INPUT else RunError(failed)
+            raise Lost(error) if claim.job.client else error
         for reason in outcome.inexact:
             self.inexact(reason)
         for blob, data in outcome.blobs.items():
@@ -200,11 +201,11 @@ class RunFleet:
         """The node is disconnected, so its client counts as lost and its shards are rolled back."""
         if claim.job is None:
             raise RunError(f"a result in the checkpoint was refused: {complaint}")
-        name = claim.job.name
+        name, identity = claim.job.name, (claim.job.name, claim.job.serial)
         self._status.totals["refused_results"] += 1
-        self._refusals[name] += 1
-        if self._refusals[name] >= self._max_attempts:
-            raise RunError(f"the result of the task {name} was refused {self._refusals[name]} times: {complaint}")
+        self._refusals[identity] += 1
+        if self._refusals[identity] >= self._max_attempts:
+            raise RunError(f"the result of the task {name} was refused {self._refusals[identity]} times: {complaint}")
         self._workers.refuse(outcome.node, f"its result of {name} was refused: {complaint}")
         claim.job = replace(claim.job, number=next(self._job_numbers))
         claim.future = self._workers.start(claim.job)

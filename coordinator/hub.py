@@ -163,7 +163,7 @@ class Hub:
             _settle(future, self._void)
         else:
             self._jobs[job.number] = job, future
-            self._handle(ev.Submitted(job.number, job.name, job.shard, job.client))
+            self._handle(ev.Submitted(job.number, job.name, job.shard, job.client, job.serial))
 
     def _reset(self, epoch: int) -> None:
         self._jobs.clear()
@@ -185,8 +185,7 @@ class Hub:
                     self._status.task_done(job, outcome)
                     _settle(future, outcome)
                 case ev.ClientGone(task) if task in self._jobs:
-                    job, future = self._jobs.pop(task)
-                    _settle(future, Lost(job.client))
+                    _settle(self._jobs.pop(task)[1], Lost())
                 case ev.Retry():
                     self._status.totals["retries"] += 1
                 case ev.Disconnect(node, reason):

@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fednode.coordinator import folder as names
@@ -103,7 +103,7 @@ class RunLoop:
             **self._status.exactness(),
             inputs=inputs,
         )
-        self._status.plan, self._status.phase = plan, "running"
+        self._status.plan, self._status.phase = replace(plan, inputs=inputs), "running"
 
     async def _run_through_rollbacks(self, driver: Driver[Any]) -> None:
         while True:

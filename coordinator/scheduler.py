@@ -33,7 +33,7 @@ class Scheduler:
         self._shard_queues: dict[str, deque[ev.Submitted]] = {}  # the head is the one under way
         self._homes: dict[str, _Node] = {}
         self._unsent_shards: dict[str, None] = {}  # an ordered set
-        self._casualties: dict[str, list[str]] = {}  # by task name: the nodes lost while running it
+        self._casualties: dict[tuple[str, int], list[str]] = {}  # by task: the nodes lost while running it
         self._halted = False  # a shard is gone, so all work is void until the rollback
         self._last_tick: float | None = None
 
@@ -99,7 +99,7 @@ class Scheduler:
         if node is None or event.epoch != self.epoch or event.task not in node.tasks:
             return []
         task = node.tasks.pop(event.task)
-        self._casualties.pop(task.name, None)
+        self._casualties.pop(task.identity, None)
         if task.shard:
             line = self._shard_queues[task.shard]
             line.popleft()
@@ -114,7 +114,7 @@ class Scheduler:
         commands: list[ev.Command] = []
         for position, task in enumerate(node.tasks.values()):
             if position < node.slots and not event.willingly:  # the others had not started
-                lost = self._casualties.setdefault(task.name, [])
+                lost = self._casualties.setdefault(task.identity, [])
                 lost.append(node.name)
                 if len(lost) >= self._max_attempts:
                     reason = f"the task {task.name} lost its node {len(lost)} times, last {node.name}"
@@ -174,7 +174,7 @@ class Scheduler:
         slots = sum(node.slots for node in self._nodes.values()) if self._queue else 0
         while self._queue:
             task = self._queue[0][1]
-            lost = self._casualties.get(task.name, ())
+            lost = self._casualties.get(task.identity, ())
             # A second task per slot hides the round trip. Near the end it would only unbalance the
             # nodes, and a task that is suspected of killing nodes must not take a bystander's blame.
             depth = 2 if len(self._queue) > slots and not lost else 1

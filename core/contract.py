@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from fednode.core.arrays import Arrays
 from fednode.core.config import Config, Hardware
+from fednode.core.errors import FednodeError
 from fednode.core.jobs import ALONE
 from fednode.core.values import Blob, Record, Ticket
 
@@ -46,7 +47,10 @@ class Task:
 
 
 class Lost(Exception):
-    """The node that holds a client's private data is gone, and with it that client's result."""
+    """A client's task has no result: the node with its private data is gone, or the task failed there."""
+
+    def __init__(self, error: FednodeError | None = None) -> None:
+        self.error = error
 
 
 class Fleet(Protocol):

@@ -24,6 +24,10 @@ def continued(stored: Config, wanted: Config) -> Config:
     return wanted
 
 
+def lengthened(stored: Config, wanted: Config) -> bool:
+    return any(scope is Scope.LENGTH for _, scope, _, _ in _differences(stored, wanted, ""))
+
+
 def _differences(stored: Section, wanted: Section, prefix: str) -> Iterator[tuple[str, Scope, Any, Any]]:
     for name, field in type(stored).model_fields.items():
         old, new = getattr(stored, name), getattr(wanted, name)

@@ -24,6 +24,7 @@ class Job:
     payload: bytes
     shard: str = ""
     client: str = ""
+    serial: int = 0  # tells tasks of one name apart; also the same after a rollback. Not sent to nodes.
 
 
 class Failure(StrEnum):

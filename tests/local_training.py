@@ -66,6 +66,11 @@ class Skipping(Tied):
         return super().forward(x * 2 if torch.rand(()) < 0.5 else x)
 
 
+class AlwaysDropping(Tied):
+    def forward(self, x):
+        return super().forward(F.dropout(x, 0.2))
+
+
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
@@ -116,6 +121,7 @@ UNFUSED = {
     Counting: "a buffer of its own",
     Skipping: "draws random numbers",
     Recurrent: "gives a tuple",
+    AlwaysDropping: "stays on in evaluation",
 }
 
 

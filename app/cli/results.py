@@ -12,7 +12,7 @@ from fednode.cli import flags
 def evaluate(
     run: flags.RunFolder,
     overrides: flags.Overrides = None,
-    episodes: Annotated[int | None, Option(min=1, max=10**6, help="How many to play.")] = None,
+    episodes: Annotated[int | None, Option(min=1, max=10**6, help="Default: evaluation.episodes.")] = None,
     gif: Annotated[Path | None, Option(metavar="FILE", help="rl: film the first episode.")] = None,
     as_json: Annotated[bool, Option("--json", help="For programs.")] = False,
 ) -> None:

@@ -135,6 +135,10 @@ def test_one_scrape_covers_the_fleet_and_a_departed_nodes_series_go(processes):
             "run config.json --nodes 0 training.model_architecture=user_models:not_a_model",
             "returned a str, not an nn.Module",
         ),
+        (
+            "run config.json --nodes 0 training.model_architecture=user_models:random_points",
+            "should take the arguments (shape, classes)",
+        ),
         ("run config.json --nodes 0 training.dataset=gone.npz", "gone.npz: No such file or directory"),
         (
             "run config.json --nodes 0 training.dataset.shape=[4000] training.dataset.samples_per_client=1e7",
@@ -182,7 +186,7 @@ def test_verify_names_the_first_step_that_differs_and_the_numerics(command):
     Path("run/run.json").write_text(json.dumps(record))
     status, output = command("verify", "run", "--nodes=0")
     assert status == 1 and "step 7 differs: digest was 000" in output and "numpy 1.0 against 2." in output
-    assert not fednode.resume("run", nodes=0, progress=False).exact
+    assert not fednode.resume("run", nodes=0, overrides=["steps=21"], progress=False).exact
     assert "mixed numerics (nodes): numpy 1.0 against 2." in run.record["inexact_reasons"][0]
 
 
@@ -197,3 +201,15 @@ def test_info_describes_the_machine(command):
     facts = json.loads(command("info", "--json")[1])
     assert 1 <= facts["usable_cores"] <= facts["hardware_threads"] == os.cpu_count()
     assert facts["devices"][-1] == "cpu" and "fl" in facts["workloads"]
+
+
+def test_verify_has_nothing_to_add_about_an_unchanged_run(command):
+    run_here(fl(), "run")
+    status, output = command("verify", "run", "--nodes=0")
+    assert status == 0 and "all 3 steps are identical" in output and "changed" not in output
+
+
+def test_a_coordinator_restarted_on_a_finished_run_waits_for_no_node(command, processes):
+    digest = run_here(fl(), "run").digest
+    status, output = command("coordinator", processes.config(fl()), "--listen=127.0.0.1:0", "--out=run")
+    assert status == 0 and digest in output

@@ -19,7 +19,7 @@ EXPERIMENTS = {
 }
 
 
-@pytest.fixture(params=["stateless", "shards", pytest.param("fl", marks=pytest.mark.slow)])
+@pytest.fixture(params=["shards", *(pytest.param(name, marks=pytest.mark.slow) for name in ("stateless", "fl"))])
 def experiment(request):
     return EXPERIMENTS[request.param]
 
@@ -101,6 +101,7 @@ def test_a_signal_checkpoints_the_last_step_and_ends_the_nodes(processes, name, 
     assert_undisturbed("run", config)
 
 
+@pytest.mark.slow
 def test_nodes_come_and_go_and_shards_move_to_newcomers(processes):
     address, config = free_address(), tally(steps=100, pause=0.01)
     coordinator = processes.start(

@@ -57,6 +57,7 @@ def test_a_node_runs_only_allowed_modules_in_the_same_copy(processes, tmp_path):
     coordinator.ends()
 
 
+@pytest.mark.slow
 def test_a_node_without_the_experiments_device_is_turned_away(processes):
     address = free_address()
     coordinator = processes.start("coordinator", processes.config(tally()), "hardware.device=cuda", "--listen", address)

@@ -77,3 +77,21 @@ def test_a_clients_task_runs_only_on_its_holder():
     scheduler.handle(ev.Joined("b", client="north"), 0)
     assert scheduler.handle(ev.Submitted(1, "t", client="north"), 0) == [ev.Send("b", 1)]
     assert scheduler.handle(ev.Left("b"), 0) == [ev.ClientGone(1)]
+
+
+def test_an_earlier_task_of_the_same_name_does_not_clear_a_killers_record():
+    scheduler, commands = scheduler_with(), []
+    for epoch in range(3):
+        scheduler.handle(ev.Joined("a"), 0)
+        scheduler.handle(ev.Submitted(0, "learn", "Learner/0", serial=0), 0)
+        scheduler.handle(ev.Finished("a", 0, epoch), 0)
+        scheduler.handle(ev.Submitted(1, "learn", "Learner/0", serial=1), 0)
+        commands += scheduler.handle(ev.Left("a", "killed"), 0) + scheduler.handle(ev.RolledBack(epoch + 1), 0)
+    assert ev.GiveUp("the task learn lost its node 3 times, last a (killed)") in commands
+
+
+def test_a_shard_that_must_be_alone_waits_for_a_node_of_its_own():
+    scheduler = scheduler_with("a")
+    sent = [scheduler.handle(ev.Submitted(rank, "learn", f"Learner/{rank} alone"), 0) for rank in range(2)]
+    assert (sent, scheduler.homeless) == ([[ev.Send("a", 0)], []], 1)
+    assert scheduler.handle(ev.Joined("b"), 0) == [ev.Send("b", 1)]

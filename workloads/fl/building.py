@@ -1,7 +1,9 @@
 """Making a model on a node, and checking that it fits the data."""
 
 import copy
+import inspect
 import re
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +19,21 @@ from fednode.workloads.nets.network import Network
 _ABOUT_SHAPES = re.compile(r"shape|size|dimension|channels|expected .*input", re.IGNORECASE)
 
 
+def call_users(context: Context, reference: str, **arguments: Any) -> Any:
+    """The arguments go by position; their names are for the message."""
+    function = context.load(reference)
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        raise ShareableInputError(f"{reference} should take the arguments ({', '.join(arguments)})") from None
+    return function(*arguments.values())
+
+
 def new_model(spec: ModelSpec, seed: int, context: Context) -> nn.Module:
     with exclusively(seed):
         if not is_reference(spec.architecture):
             return models.build(spec.architecture, spec.shape, spec.classes, spec.norm)
-        model = context.load(spec.architecture)(spec.shape, spec.classes)
+        model = call_users(context, spec.architecture, shape=spec.shape, classes=spec.classes)
         if not isinstance(model, nn.Module):
             raise ShareableInputError(f"{spec.architecture} returned a {type(model).__name__}, not an nn.Module")
         if any(map(nn.parameter.is_lazy, model.parameters())):

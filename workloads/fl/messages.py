@@ -58,7 +58,7 @@ class Held(Record):
     split: Split
     seed: int
     holdout: float
-    digest: str = ""  # what it was when the run began
+    known: Totals | None = None  # what it was when the run began
 
 
 Samples = Dealt | Generated | Held

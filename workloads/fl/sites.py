@@ -31,10 +31,10 @@ class Sites:
 
     def training_samples(self, clients: np.ndarray) -> Samples:
         name = self.holder(int(clients[0]))
-        return _held(self.config, "train", self.totals[name].digest)
+        return _held(self.config, "train", self.totals[name])
 
     def test_parts(self) -> Iterator[tuple[str, Samples]]:
-        return ((name, _held(self.config, "test", totals.digest)) for name, totals in self.totals.items())
+        return ((name, _held(self.config, "test", totals)) for name, totals in self.totals.items())
 
     async def gather(
         self, fleet: Fleet, tasks: Iterable[Task], returns: type[R], check: Check[R]
@@ -79,14 +79,21 @@ async def _ask(
 ) -> dict[str, R]:
     """Short of a quorum, wait for clients to return and ask them again: their answers will be the same."""
     answers: dict[str, R] = {}
-    missing = list(tasks)
+    missing, able = list(tasks), set(tasks)
     while True:
         results = [result async for result in fleet.try_map((tasks[name] for name in missing), returns, check)]
-        answers |= {name: result for name, result in zip(missing, results, strict=True) if not isinstance(result, Lost)}
+        for name, result in zip(missing, results, strict=True):
+            if not isinstance(result, Lost):
+                answers[name] = result
+            elif result.error:  # it would fail again
+                able.remove(name)
+                if len(able) < quorum:
+                    raise result.error
+                log.warning("%s", result.error)
         if len(answers) >= quorum:
             return answers
-        missing = await fleet.clients(quorum - len(answers), [name for name in tasks if name not in answers])
+        missing = await fleet.clients(quorum - len(answers), sorted(able - answers.keys()))
 
 
-def _held(config: FLConfig, split: Split, digest: str = "") -> Held:
-    return Held(split=split, seed=config.seed, holdout=config.clients.holdout, digest=digest)
+def _held(config: FLConfig, split: Split, known: Totals | None = None) -> Held:
+    return Held(split=split, seed=config.seed, holdout=config.clients.holdout, known=known)

@@ -12,7 +12,7 @@ from fednode.core.errors import is_out_of_memory
 from fednode.workloads.fl import clients, models
 from fednode.workloads.fl import messages as m
 from fednode.workloads.fl.batches import Standardiser
-from fednode.workloads.fl.building import activation_bytes, network_for, new_model
+from fednode.workloads.fl.building import activation_bytes, call_users, network_for, new_model
 from fednode.workloads.fl.data import layout, private
 from fednode.workloads.fl.feeds import Feed, open_feed
 from fednode.workloads.nets.exclusive import exclusively
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 def load(args: m.LoadArgs, context: Context) -> m.Loaded:
     """Call a user's function for a data set."""
     with exclusively(0):
-        given = context.load(args.reference)()
+        given = call_users(context, args.reference)
     return m.Loaded(data=context.share(layout.from_function(given, args.reference), mapped=True))
 
 

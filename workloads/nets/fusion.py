@@ -68,7 +68,10 @@ _CONVOLUTIONS = {nn.Conv1d: 2, nn.Conv2d: 3, nn.Conv3d: 4}  # the rank of a samp
 
 def fuse(model: nn.Module, input_shape: Shape, training: bool) -> Program:
     """Raises `Unfusable`."""
-    return _Fusion(trace(model, input_shape, training)).program()
+    program = _Fusion(trace(model, input_shape, training)).program()
+    if program.noise and not training:
+        raise Unfusable("its dropout stays on in evaluation; F.dropout needs training=self.training")
+    return program
 
 
 class _Fusion:
@@ -111,7 +114,7 @@ class _Fusion:
                 and any(map(self._is_plain_pool, chain))
                 and stages.has_kernel(layer, self._shapes[self._sources(first)[0]])
             ):
-                apply = partial(stages.stage, layer, state_prefix(str(first.target)), self._shapes[last])
+                apply = partial(stages.stage, layer, state_prefix(str(first.target)))
                 operations[last] = Operation(last.name, operations.pop(first).inputs, apply)
                 del operations[chain[1]]
             elif len(chain) > 1 and self._kind(chain[1]) in _RELU and rectified.has_kernel(layer):

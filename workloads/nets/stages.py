@@ -25,12 +25,12 @@ def kernels_apply(x: Tensor) -> bool:
     return x.is_cpu and torch.get_num_threads() == 1 and not torch.is_autocast_enabled("cpu")
 
 
-def stage(layer: nn.Conv2d, prefix: str, pooled: Shape, x: Tensor, run: Pass) -> Tensor:
+def stage(layer: nn.Conv2d, prefix: str, x: Tensor, run: Pass) -> Tensor:
     if not kernels_apply(x):
         return F.relu(F.max_pool2d(layers.convolution(layer, prefix, x, run), 2))
     weight = run.tensors[prefix + "weight"]
     bias = run.tensors[prefix + "bias"] if layer.bias is not None else weight.new_zeros(weight.shape[:2])
-    return _Stage.apply(x, weight, bias, layer.padding, pooled)
+    return _Stage.apply(x, weight, bias, layer.padding)
 
 
 def _pixels(x: Tensor, copies: int) -> np.ndarray:
@@ -45,8 +45,13 @@ def _taps(weight: Tensor) -> np.ndarray:
 
 class _Stage(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, padding: tuple[int, int], pooled: Shape) -> Tensor:
-        copies, (outputs, height, width) = len(weight), pooled
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, padding: tuple[int, int]) -> Tensor:
+        copies, outputs, inputs, *kernel = weight.shape
+        height, width = (
+            (side + 2 * pad - size + 1) // 2 for side, pad, size in zip(x.shape[2:], padding, kernel, strict=True)
+        )
+        if x.shape[1] != copies * inputs or min(height, width) < 1:  # the kernels check no bounds
+            raise RuntimeError(f"an input of shape {list(x.shape)} does not fit weights of shape {list(weight.shape)}")
         y = torch.empty(len(x), copies * outputs, height, width, memory_format=torch.channels_last)
         winner = torch.empty(copies, len(x), height * width, -(-outputs // WIDTH) * WIDTH)
         biases = bias.detach().numpy()
@@ -71,4 +76,4 @@ class _Stage(torch.autograd.Function):
             _taps(dweight),
             dbias.numpy(),
         )
-        return dx, dweight, dbias, None, None
+        return dx, dweight, dbias, None

@@ -8,6 +8,7 @@ from numba import njit
 from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.values import Record
+from fednode.workloads.nets.exclusive import exclusively
 from fednode.workloads.rl import distributions, environments
 from fednode.workloads.rl.lanes import Lanes, LanesSnapshot
 from fednode.workloads.rl.messages import ActorArgs, Collected, Rollout, RolloutArgs
@@ -42,14 +43,16 @@ class Actor:
 
     @classmethod
     def create(cls, args: ActorArgs, context: Context) -> Self:
-        actor = cls(args, context)
-        actor._envs.start()
+        with exclusively(seeds.derive(args.seed, "environments", args.first)):
+            actor = cls(args, context)
+            actor._envs.start()
         return actor
 
     @classmethod
     def restore(cls, args: ActorArgs, snapshot: ActorSnapshot, context: Context) -> Self:
-        actor = cls(args, context)
-        kept = ~actor._envs.restore(snapshot.envs, context)  # type: ignore[arg-type]
+        with exclusively(seeds.derive(args.seed, "environments", args.first)):
+            actor = cls(args, context)
+            kept = ~actor._envs.restore(snapshot.envs, context)  # type: ignore[arg-type]
         actor._returns, actor._discounted = snapshot.returns * kept, snapshot.discounted * kept
         return actor
 
@@ -57,6 +60,10 @@ class Actor:
         return ActorSnapshot(envs=self._envs.snapshot(), returns=self._returns, discounted=self._discounted)
 
     def collect(self, args: RolloutArgs, context: Context) -> Collected:
+        with exclusively(seeds.derive(self._args.seed, "rollout", args.update, self._args.first)):
+            return self._collect(args, context)  # an environment may draw from the global generators
+
+    def _collect(self, args: RolloutArgs, context: Context) -> Collected:
         spaces, net, envs, weights = self._args.policy.spaces, self._net, self._envs, args.acting.weights
         shape, moments = (args.steps, self._args.count), args.acting.observations
         size, normalise = shape[0] * shape[1], moments.normalise if moments else np.asarray

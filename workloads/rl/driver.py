@@ -105,7 +105,8 @@ class RLDriver:
             state = state.replace(pace=training.schedule.observe(state.pace, -figures["episode_return"]))
         if config.evaluation.due(state.update, self.done(state)):
             returns = fleet.map(evaluation_tasks(config, self.evaluation_env, self.policy, state.acting), m.Returns)
-            figures["eval_return"] = fmean([value async for part in returns for value in part.values])
+            if values := [value async for part in returns for value in part.values]:
+                figures["eval_return"] = fmean(values)
         return state, figures
 
     def done(self, state: State) -> bool:

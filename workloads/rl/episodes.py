@@ -1,31 +1,65 @@
 """Playing whole episodes with a frozen policy."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from fednode.core import seeds
 from fednode.core.contract import Context
+from fednode.core.errors import InputError
+from fednode.workloads.nets.exclusive import exclusively
 from fednode.workloads.rl import distributions, environments
 from fednode.workloads.rl.messages import EvaluateArgs
 from fednode.workloads.rl.networks import new_net
 
+log = logging.getLogger(__name__)
 
-def play_episodes(
-    args: EvaluateArgs, context: Context, on_frame: Callable[[np.ndarray], None] | None = None
-) -> list[float]:
-    """The return of each, in environments of their own, side by side. `on_frame` films the first."""
+OnFrame = Callable[[np.ndarray], None]
+
+
+def play_episodes(args: EvaluateArgs, context: Context, on_frame: OnFrame | None = None) -> list[float]:
+    """The return of each that did not crash. They run side by side, and `on_frame` films the first."""
+    with exclusively(seeds.derive(args.seed, "evaluation globals", args.episodes[0])):
+        try:
+            envs = [environments.make_env(args.env, context, **({"render_mode": "rgb_array"} if on_frame else {}))]
+        except TypeError as error:
+            raise InputError(f"cannot make {args.env.id} to draw it: {error}") from None
+        envs += [environments.make_env(args.env, context) for _ in args.episodes[1:]]
+        try:
+            return _play(args, envs, context, on_frame)
+        finally:
+            for env in envs:
+                env.close()
+
+
+def _play(args: EvaluateArgs, envs: list[environments.Env], context: Context, on_frame: OnFrame | None) -> list[float]:
     spaces, weights, moments = args.policy.spaces, args.acting.weights, args.acting.observations
     net, rng = new_net(args.policy, context), seeds.generator(args.seed, "evaluation actions", args.episodes[0])
     net.load(weights)
-    filming = [{"render_mode": "rgb_array"} if on_frame and not lane else {} for lane in range(len(args.episodes))]
-    envs = [environments.make_env(args.env, context, **extra) for extra in filming]
     encode, decode = environments.encoder(spaces, envs[0].observation_space), environments.decoder(spaces)
-    observations, returns = environments.blank_observations(spaces, len(envs)), [0.0] * len(envs)
+    observations = environments.blank_observations(spaces, len(envs))
+    playing, returns = list(range(len(envs))), dict.fromkeys(range(len(envs)), 0.0)
+
+    @contextmanager
+    def dropped_if_it_crashes(lane: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.warning("%s crashed in evaluation episode %d: %r", args.env.id, args.episodes[lane], error)
+            context.inexact(f"{args.env.id} crashed in an evaluation, which left that episode out")
+            playing.remove(lane)
+            del returns[lane]
+
     for lane, episode in enumerate(args.episodes):
-        observations[lane] = encode(envs[lane].reset(seed=seeds.derive(args.seed, "evaluation", episode) % 2**32)[0])
-    playing = list(range(len(envs)))
+        with dropped_if_it_crashes(lane):
+            observations[lane] = encode(
+                envs[lane].reset(seed=seeds.derive(args.seed, "evaluation", episode) % 2**32)[0]
+            )
     for _ in range(args.max_steps):
+        if not playing:
+            break
         if on_frame and 0 in playing:
             on_frame(np.asarray(envs[0].render()))
         head = net.head(moments.normalise(observations) if moments else observations)
@@ -33,15 +67,12 @@ def play_episodes(
             head = head + distributions.noise(spaces, weights, (len(envs),), rng)
         actions = decode(distributions.likeliest(spaces, head))
         for lane in list(playing):
-            observation, reward, terminated, truncated, _ = envs[lane].step(
-                actions[lane].item() if actions.ndim == 1 else actions[lane]
-            )
-            observations[lane] = encode(observation)
-            returns[lane] += float(reward)
-            if terminated or truncated:
-                playing.remove(lane)
-        if not playing:
-            break
-    for env in envs:
-        env.close()
-    return returns
+            with dropped_if_it_crashes(lane):
+                observation, reward, *ended, _ = envs[lane].step(
+                    actions[lane].item() if actions.ndim == 1 else actions[lane]
+                )
+                observations[lane] = encode(observation)
+                returns[lane] += float(reward)
+                if any(ended):
+                    playing.remove(lane)
+    return list(returns.values())

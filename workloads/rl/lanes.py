@@ -31,6 +31,7 @@ class Stepped:
 class LanesSnapshot(Record):
     episodes: list[int]
     actions: list[np.ndarray]
+    earned: list[float]
     observations: np.ndarray
 
 
@@ -40,6 +41,7 @@ class Lanes:
         self._envs = [environments.make_env(args.env, context) for _ in range(args.count)]
         self._encode = environments.encoder(args.policy.spaces, self._envs[0].observation_space)
         self._episodes, self._crashes = [0] * args.count, [0] * args.count
+        self._earned = [0.0] * args.count  # in this episode
         self._actions: list[list[Any]] = [[] for _ in self._envs]
         self.observations = environments.blank_observations(args.policy.spaces, args.count)
 
@@ -61,7 +63,9 @@ class Lanes:
                 stepped.valid[lane], stepped.ended[lane] = False, True
                 self._next_episode(lane, rebuild=True)
                 continue
-            observation, stepped.rewards[lane], terminated, truncated, _ = outcome
+            observation, reward, terminated, truncated, _ = outcome
+            stepped.rewards[lane] = reward
+            self._earned[lane] += float(reward)
             self.observations[lane], self._crashes[lane] = self._encode(observation), 0
             self._actions[lane].append(action)
             if terminated or truncated:
@@ -73,12 +77,15 @@ class Lanes:
 
     def snapshot(self) -> LanesSnapshot:
         actions = [np.array(taken) for taken in self._actions]
-        return LanesSnapshot(episodes=self._episodes, actions=actions, observations=self.observations)
+        return LanesSnapshot(
+            episodes=self._episodes, actions=actions, earned=self._earned, observations=self.observations
+        )
 
     def restore(self, snapshot: LanesSnapshot, context: Context) -> np.ndarray:
         """Returns which lanes had to begin a fresh episode."""
         self._episodes, self.observations = list(snapshot.episodes), snapshot.observations.copy()
         self._actions = [taken.tolist() if taken.ndim == 1 else list(taken) for taken in snapshot.actions]
+        self._earned = list(snapshot.earned)
         fresh = np.array([not self._replay(lane) for lane in range(len(self._envs))])
         for lane in np.flatnonzero(fresh).tolist():
             context.inexact(f"{self._args.env.id} does not replay exactly, so episodes were begun afresh")
@@ -91,7 +98,7 @@ class Lanes:
 
     def _next_episode(self, lane: int, rebuild: bool = False) -> None:
         self._episodes[lane] += 1
-        self._actions[lane] = []
+        self._actions[lane], self._earned[lane] = [], 0.0
         while True:
             try:
                 if rebuild or self._args.env.fresh_instances:
@@ -111,18 +118,21 @@ class Lanes:
             log.warning("%s failed to close: %r", self._args.env.id, error)
 
     def _replay(self, lane: int) -> bool:
-        """Whether the episode arrives at the observation that it had."""
+        """Whether the episode arrives at the observation and the rewards that it had."""
         try:
-            observation = self._reset(lane)
+            observation, earned = self._reset(lane), 0.0
             for action in self._actions[lane]:
-                observation, _, terminated, truncated, _ = self._envs[lane].step(
+                observation, reward, terminated, truncated, _ = self._envs[lane].step(
                     np.copy(action) if np.ndim(action) else action
                 )
+                earned += float(reward)
                 if terminated or truncated:
                     return False
         except Exception:
             return False
-        return np.array_equal(np.asarray(self._encode(observation), self.observations.dtype), self.observations[lane])
+        return earned == self._earned[lane] and np.array_equal(
+            np.asarray(self._encode(observation), self.observations.dtype), self.observations[lane]
+        )
 
     def _step_again(self, lane: int, action: Any, error: Exception, context: Context) -> Any:
         """A passing fault leaves no trace. One that repeats costs the episode, and does so in every run alike."""

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from fednode.core import arrays, files
-from fednode.core.errors import InputError
+from fednode.core.errors import InputError, RunError
 from fednode.core.finished import Finished, mean_with_interval
 from fednode.workloads.rl import messages as m
 from fednode.workloads.rl import policy as policy_module
@@ -25,8 +25,8 @@ FRAME_MS = 40
 SMALLEST_PICTURE = 256  # pixels; smaller frames are enlarged
 
 
-def evaluate(run: Finished, episodes: int = 100, gif: Path | None = None) -> dict[str, float]:
-    config = run.config.edited("evaluation.episodes", episodes)
+def evaluate(run: Finished, episodes: int | None = None, gif: Path | None = None) -> dict[str, float]:
+    config = run.config.edited("evaluation.episodes", episodes) if episodes else run.config
     assert isinstance(config, RLConfig)
     policy, env = m.PolicySpec.model_validate(run.inputs["policy"]), env_spec(config, evaluating=True)
     if describe(env, run.context).spaces != policy.spaces:
@@ -41,7 +41,9 @@ def evaluate(run: Finished, episodes: int = 100, gif: Path | None = None) -> dic
     if gif:
         _film(batches[0].replace(episodes=[0], max_steps=min(MAX_FRAMES, config.evaluation.max_steps)), run, gif)
     returns = [value for batch in batches for value in play_episodes(batch, run.context)]
-    return {"episodes": episodes, **mean_with_interval("return", returns)}
+    if not returns:
+        raise RunError(f"{env.id} crashed in every episode")
+    return {"episodes": len(returns), **mean_with_interval("return", returns)}
 
 
 def _film(args: m.EvaluateArgs, run: Finished, path: Path) -> None:
@@ -59,6 +61,8 @@ def _film(args: m.EvaluateArgs, run: Finished, path: Path) -> None:
         play_episodes(args, run.context, keep)
     except gymnasium.error.DependencyNotInstalled as error:
         raise InputError(f"cannot draw {args.env.id}: {error}") from None
+    if not frames:
+        raise RunError(f"{args.env.id} crashed before its first picture")
     with files.replacing(path) as file:
         frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=FRAME_MS, loop=0)
 

@@ -139,10 +139,10 @@ def test_changed_data_or_code_cannot_continue_a_run():
     run_here(fl(training={"dataset": "data.npz", "model_architecture": "own:make"}), "run")
     Path("own.py").write_text("from user_models import Noisy as make\n")
     with pytest.raises(fednode.InputError, match="its module own has changed"):
-        fednode.resume("run", nodes=0)
+        fednode.resume("run", nodes=0, overrides=["training.rounds=4"])
     np.savez("data.npz", x_train=x, y_train=1 - y, x_test=x, y_test=y)
     with pytest.raises(fednode.InputError, match="its data set has changed"):
-        fednode.resume("run", nodes=0)
+        fednode.resume("run", nodes=0, overrides=["training.rounds=4"])
 
 
 def test_a_data_set_from_a_users_function_is_seeded():

@@ -63,7 +63,7 @@ def test_without_a_quorum_the_run_waits_and_neither_that_nor_the_order_of_joinin
     calm = hospitals.coordinator(out="calm")
     for joined, name in enumerate(reversed(NAMES), 1):
         hospitals.site(name)
-        calm.says(f"{name} joined" if joined > 1 else "1 of 1 nodes joined")
+        calm.says(f"{joined} of 3 are connected" if joined < 3 else f"{name} joined")
     calm.ends()
     coordinator, sites = hospitals.coordinator(), [hospitals.site(name) for name in NAMES]
     coordinator.reaches("run", 3)
@@ -92,3 +92,16 @@ def test_an_error_that_quotes_a_sample_stays_at_its_site(hospitals):
 def test_private_data_does_not_leave_loopback_without_tls():
     with pytest.raises(InputError, match="a node with private data needs --tls-ca"):
         NodeOptions(Address("coordinator.invalid", 1), site=Site("east", Path("east.npz")))
+
+
+@pytest.mark.slow
+def test_a_site_that_returns_with_data_that_does_not_fit_is_left_out(hospitals):
+    coordinator = hospitals.coordinator("clients.quorum=2", "training.rounds=100000")
+    sites = [hospitals.site(name) for name in NAMES]
+    coordinator.reaches("run", 3)
+    sites[0].kill()
+    x, y = two_blobs(40, 0, shape=(2,))
+    np.savez("east.npz", x_train=x, y_train=y)
+    hospitals.site("east")
+    coordinator.says("the data of east has changed since the run began, and no longer fits the model")
+    coordinator.reaches("run", steps_done("run") + 3)

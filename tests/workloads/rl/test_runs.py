@@ -106,9 +106,9 @@ def test_a_passing_crash_leaves_no_trace_and_a_lasting_one_costs_its_episodes(mo
     assert (lasting.status, lasting.metrics[0]["steps"]) == ("finished", 6 * 14)
 
 
-@pytest.mark.parametrize("env", ["user_envs:Unseeded", "user_envs:Secretive-v0"])
+@pytest.mark.parametrize("env", ["user_envs:Unseeded", "user_envs:Secretive-v0", "user_envs:Curriculum"])
 def test_an_environment_that_cannot_be_restored_is_detected(env):
-    run = resumed(rl(env))
+    run = resumed(rl(env, updates=4))
     assert (run.status, run.exact) == ("finished", False) and "begun afresh" in run.record["inexact_reasons"][0]
 
 
@@ -218,3 +218,26 @@ def test_the_shipped_configs_learn(name, target, seed):
     run = run_here(CONFIGS / f"{name}.yaml", overrides=[f"seed={seed}", "evaluation.episodes=50", "output.plot=false"])
     assert run.metrics[-1]["eval_return"] >= target
     assert name != "cartpole_ppo" or run.metrics[-1]["env_steps"] <= 30_000
+
+
+def test_an_environment_that_draws_from_the_global_generator_repeats():
+    assert history(run_here(rl("user_envs:Global"))) == history(run_here(rl("user_envs:Global")))
+
+
+def test_a_crash_in_the_last_evaluation_does_not_cost_the_run():
+    run = run_here(rl("user_envs:Flaky", evaluation={"kwargs": {"always": True}}))
+    assert (run.status, run.exact, "eval_return" in run.metrics[-1]) == ("finished", False, False)
+
+
+def test_eval_takes_evaluation_keys_and_no_others():
+    path = run_here(rl("user_envs:Endless", updates=1)).path
+    assert use("evaluate", path, ["evaluation.episodes=3"]) == {
+        "episodes": 3,
+        "mean_return": 3,
+        "interval_low": 3,
+        "interval_high": 3,
+    }
+    with pytest.raises(fednode.InputError, match="would change what was trained"):
+        use("evaluate", path, ["training.net_arch=[3]"])
+    with pytest.raises(fednode.InputError, match="to draw it"):
+        use("evaluate", path, gif=Path("film.gif"))

@@ -12,8 +12,12 @@ from fednode.workloads.fl.messages import Held, Totals
 
 def held_arrays(held: Held, context: Context) -> arrays.Arrays:
     found, digest = _cached(held, context)
-    if digest != held.digest and context.site:
-        context.inexact(f"the data of {context.site.client} has changed since the run began")
+    if held.known and context.site and digest != held.known.digest:
+        change = f"the data of {context.site.client} has changed since the run began"
+        classes = max(found["y_train"].max(), found["y_test"].max()) + 1
+        if found["x_train"].shape[1:] != held.known.shape or classes > held.known.classes:
+            raise ShareableInputError(f"{change}, and no longer fits the model")
+        context.inexact(change)
     return found
 
 
