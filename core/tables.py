@@ -19,14 +19,14 @@ HEADER_WITHIN = 50  # lines
 class Row:
     place: str  # the file and line, for messages
     cells: dict[str, str]  # by column name, trimmed; empty cells are left out
-    decimal_comma: bool  # whether a comma in a cell may stand for the decimal point
+    separator: str
 
     def number(self, column: str) -> float:
         text = self.cells[column]
-        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-            raise InputError(f"{self.place}: {column} is {text}, where the comma may mark thousands or decimals")
+        if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[{',.' if self.separator == ';' else ','}]\d{{3}}", text):
+            raise InputError(f"{self.place}: {column} is {text}, where the mark may stand for thousands or decimals")
         try:
-            value = float(text.replace(",", ".") if self.decimal_comma else text)
+            value = float(text.replace(",", ".") if self.separator != "," else text)
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
@@ -68,4 +68,4 @@ def _rows(path: Path, lines: list[str], start: int, header: list[str], separator
         if "" in filled or any(cells[len(header) :]):
             raise InputError(f"{place}: a cell stands under no column of the header")
         if filled:
-            yield Row(place, filled, decimal_comma=separator != ",")
+            yield Row(place, filled, separator)

@@ -52,6 +52,8 @@ def _dataset(given: Any) -> Any:
         raise ValueError(
             f"cannot be {given}, which is no path or module:function; {suggest(canonical(given), DATASETS)}"
         )
+    if not isinstance(given, str | Mapping | Synthetic):
+        raise ValueError(f"is {given!r:.40}, but should be a name, a path or module:function")
     return choice(Synthetic).func(given)  # type: ignore[call-arg]
 
 

@@ -1,7 +1,9 @@
 """A user's table of client traits and online times. docs/simulation.md gives the format."""
 
+import difflib
 import hashlib
 import json
+import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +12,8 @@ import numpy as np
 
 from fednode.core.errors import InputError, suggest
 from fednode.core.tables import Row, read_table
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 64 * 2**20
 TRAITS = {  # with what each must be
@@ -75,7 +79,9 @@ def read_trace(path: Path, count: int, names: Sequence[str] = ()) -> Trace:
     header, rows = read_table(path, "client", MAX_BYTES)
     for column in header:
         if column not in COLUMNS:
-            raise InputError(f"{path}: {column} is not a column of a trace; {suggest(column, COLUMNS)}")
+            if meant := difflib.get_close_matches(column, COLUMNS, n=1):
+                raise InputError(f"{path}: {column} is not a column of a trace; did you mean {meant[0]}?")
+            log.warning("%s: ignoring the column %s; a trace has %s", path, column, ", ".join(COLUMNS))
     traits: dict[str, dict[int, float]] = {}
     windows = []
     for row in rows:

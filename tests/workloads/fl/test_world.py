@@ -92,6 +92,7 @@ def test_a_trace_says_who_is_online_repeats_and_drops_those_who_leave_early():
     [
         CLEAN.replace(",", ";").replace("12.5", "12,5"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n", ",remarks\n"),
         CLEAN.replace(",", " , "),
         "\ufeffPhones, by client\r\n\r\n" + CLEAN.upper().replace("_", " ").replace("\n", ",\r\n\r\n"),
         'online_until,online_from,client,latency_ms,speed\n,,"2",,40\n120,100,0,,12.5\n60,0,0.0,30,\n,,,,\n',
@@ -108,7 +109,8 @@ def test_a_trace_as_people_save_it_reads_like_a_clean_one(text):
         ("client,sped\n0,1\n", "sped is not a column of a trace; did you mean speed?"),
         ("client,speed\n4,1\n", "line 2: client is 4, but clients are numbered from 0 to 3"),
         ("client,speed\n0,fast\n", "line 2: speed is 'fast', but should be a plain number"),
-        ("client;speed\n0;1,200\n", "the comma may mark thousands or decimals"),
+        ("client;speed\n0;1,200\n", "may stand for thousands or decimals"),
+        ("client;speed\n0;1.200\n", "may stand for thousands or decimals"),
         ("client,speed\n0,12,5\n", "line 2: a cell stands under no column"),
         ("client,speed\n0,0\n", "speed is 0, but should be above 0"),
         ("client,speed\n0,1\n0,2\n", "line 3: an earlier line gives this client another speed"),
