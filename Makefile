@@ -35,7 +35,7 @@ test-gpu: $(SETUP)
 	$(PYTEST) -m gpu $(PYTEST_ARGS)
 
 $(VENV)/.extras: constraints.txt | $(INSTALLED)
-	$(PIP) envpool
+	$(PIP) envpool open_spiel
 	touch $@
 
 $(VENV)/.linters: constraints.txt | $(INSTALLED)

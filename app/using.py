@@ -47,6 +47,8 @@ def use(tool: str, path: Path, overrides: Sequence[str] = (), **flags: Any) -> A
             raise InputError(f"--{name} {value} exists; choose another")
         if name == "gif" and not value.parent.is_dir():
             raise InputError(f"--gif {value}: there is no folder {value.parent}")
+    if "against" in given:
+        given["against"] = open_finished(given["against"])
     try:
         return function(finished, **given)
     except OSError as error:

@@ -113,6 +113,7 @@ class Plan:
     headline: tuple[str, ...]  # the figures to show and plot
     memory: Memory = Memory()
     inputs: Mapping[str, Any] = field(default_factory=dict)  # recorded; a resumed run must find the same
+    log_log: Mapping[str, str] = field(default_factory=dict)  # figures to plot that way, each against another
 
 
 class Driver(Protocol[State]):

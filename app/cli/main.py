@@ -16,6 +16,7 @@ for command in (runs.run, runs.coordinator, nodes.node, runs.resume, runs.verify
     app.command()(command)
 app.command("eval")(results.evaluate)
 app.command()(results.export)
+app.command()(results.play)
 app.add_typer(machine.bench, name="bench")
 
 

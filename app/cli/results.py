@@ -14,12 +14,13 @@ def evaluate(
     overrides: flags.Overrides = None,
     episodes: Annotated[int | None, Option(min=1, max=10**6, help="Default: evaluation.episodes.")] = None,
     gif: Annotated[Path | None, Option(metavar="FILE", help="rl: film the first episode.")] = None,
+    against: Annotated[Path | None, Option(metavar="RUN", help="cfr: the opponent. Default: uniform play.")] = None,
     as_json: Annotated[bool, Option("--json", help="For programs.")] = False,
 ) -> None:
-    """Measure a run's result, with a 95 % interval."""
+    """Measure a run's result."""
     from fednode.using import use
 
-    figures = use("evaluate", run, overrides or (), episodes=episodes, gif=gif)
+    figures = use("evaluate", run, overrides or (), episodes=episodes, gif=gif, against=against)
     print(
         json.dumps(figures)
         if as_json
@@ -35,3 +36,10 @@ def export(
     from fednode.using import use
 
     print(use("export", run, out=out))
+
+
+def play(run: flags.RunFolder) -> None:
+    """Play against a trained strategy in the terminal."""
+    from fednode.using import use
+
+    use("play", run)

@@ -1,0 +1,3 @@
+workload: cfr
+game: leduc
+training: {algorithm: cfr_plus, iterations: 1000}

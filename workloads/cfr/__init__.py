@@ -1,0 +1,1 @@
+"""Self-play in two-player zero-sum games, by counterfactual regret minimisation."""

@@ -1,0 +1,101 @@
+"""The config of self-play."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import JsonValue, model_validator
+
+from fednode.core.config import Config
+from fednode.core.contract import Context
+from fednode.core.errors import InputError
+from fednode.core.modules import is_reference
+from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, Scope, Section, choice, key
+from fednode.workloads.cfr.game import Game
+from fednode.workloads.cfr.games import liars_dice, open_spiel, poker
+
+
+class Kuhn(Section):
+    kind: Literal["kuhn"] = "kuhn"
+
+    def make(self, context: Context) -> Game[Any]:
+        return poker.KUHN
+
+
+class Leduc(Section):
+    kind: Literal["leduc"] = "leduc"
+
+    def make(self, context: Context) -> Game[Any]:
+        return poker.LEDUC
+
+
+class LiarsDice(Section):
+    kind: Literal["liars_dice"] = "liars_dice"
+    sides: int = key(6, "Of each player's die.", ge=2, le=100)
+
+    def make(self, context: Context) -> Game[Any]:
+        return liars_dice.LiarsDice(self.sides)
+
+
+class OpenSpiel(Section):
+    kind: Literal["open_spiel"] = "open_spiel"
+    name: str = key(..., "As OpenSpiel writes it, with any parameters.")
+
+    def make(self, context: Context) -> Game[Any]:
+        return open_spiel.OpenSpielGame(self.name)
+
+
+class Own(Section):
+    kind: Literal["own"] = "own"
+    name: str = key(..., "The module:function or module:Class that makes the game.")
+    kwargs: dict[str, JsonValue] = key({}, "Passed to it.")
+
+    @model_validator(mode="after")
+    def _named_well(self) -> Self:
+        if not is_reference(self.name):
+            raise KeyProblem("name", f"is {self.name}, but should be module:function")
+        return self
+
+    def make(self, context: Context) -> Game[Any]:
+        try:
+            return context.load(self.name)(**self.kwargs)
+        except TypeError as error:
+            raise InputError(f"cannot make the game {self.name}: {error}") from None
+
+
+_Games = Kuhn | Leduc | LiarsDice | OpenSpiel | Own
+GameChoice = Annotated[_Games, choice(_Games)]
+
+FullWidth = Literal["cfr", "cfr_plus", "dcfr", "pcfr_plus", "pdcfr_plus"]
+
+
+class Training(Section):
+    algorithm: Annotated[FullWidth | Literal["external_sampling", "outcome_sampling"], Name] = key(
+        "cfr_plus", "The solver."
+    )
+    iterations: Count = key(1000, "The length of the run. Each is a pass for both players.", Scope.LENGTH, le=2**53)
+    iterations_per_step: CountOrAuto = key("auto", "Iterations in one task; auto follows the game's size.")
+    target_exploitability: float | None = key(None, "Stop at an evaluation that is this low.", ge=0)
+    shards: Count = key(1, "Full width: parts into which the game is split at its first public card.", le=4096)
+    samplers: Count = key(2, "Sampling: tasks that share each step's iterations.", le=4096)
+    exploration: float = key(0.6, "Outcome sampling: the share of uniform play by the player who learns.", gt=0, le=1)
+    baseline: float = key(0.0, "Outcome sampling: the rate at which baselines learn; 0 uses none.", ge=0, le=1)
+
+    @property
+    def samples(self) -> bool:
+        return self.algorithm.endswith("sampling")
+
+    @model_validator(mode="after")
+    def _applicable(self) -> Self:
+        outcome = self.algorithm == "outcome_sampling"
+        applies = {"shards": not self.samples, "samplers": self.samples, "exploration": outcome, "baseline": outcome}
+        for name in applies:
+            if not applies[name] and getattr(self, name) != Training.model_fields[name].default:
+                raise KeyProblem(name, f"does not apply to {self.algorithm}")
+        return self
+
+
+class CFRConfig(Config):
+    game: GameChoice = key(Leduc(), "What is played.")
+    training: Training = Training()
+
+    def references(self) -> list[str]:
+        return [self.game.name] if isinstance(self.game, Own) else []

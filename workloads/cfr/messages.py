@@ -1,0 +1,72 @@
+"""The arguments and results of the tasks."""
+
+import numpy as np
+
+from fednode.core.values import Blob, Record
+from fednode.workloads.cfr.config import FullWidth, GameChoice, Training
+
+
+class CompileArgs(Record):
+    game: GameChoice
+
+
+class Compiled(Record):
+    game: Blob
+
+
+class SolverArgs(Record):
+    game: Blob
+    algorithm: FullWidth
+    index: int
+    shards: int
+
+
+class Iterations(Record):
+    done: int
+    count: int
+
+
+class Turn(Record):
+    passes: int  # that have begun, of both players
+    trunk_values: np.ndarray | None  # of the last of them, summed over the shards
+    go_on: bool
+
+
+class Values(Record):
+    values: np.ndarray
+
+
+class Sums(Record):
+    sequences: np.ndarray
+    values: np.ndarray
+
+
+class SampleArgs(Record):
+    game: Blob
+    training: Training
+    regrets: np.ndarray
+    baselines: np.ndarray
+    iterations: int
+    seed: int
+
+
+class Sampled(Record):
+    """A sampler's regrets and baselines as it left them, and what it added to the sums."""
+
+    regrets: np.ndarray
+    sums: np.ndarray
+    baselines: np.ndarray
+
+
+class JudgeArgs(Record):
+    game: Blob
+    sums: np.ndarray
+
+
+class Judged(Record):
+    exploitability: float
+    game_value: float
+
+
+class Strategy(Record):
+    probabilities: np.ndarray

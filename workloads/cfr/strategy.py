@@ -1,0 +1,32 @@
+"""A trained strategy, by the names of its information sets and actions."""
+
+import json
+from collections.abc import Mapping
+
+import numpy as np
+
+from fednode.core.errors import InputError, suggest
+
+
+class Strategy:
+    """`Strategy(fednode.load(run).result).probabilities("K check")`"""
+
+    def __init__(self, result: Mapping[str, np.ndarray]) -> None:
+        self.players: tuple[dict[str, dict[str, float]], ...] = ({}, {})
+        names, odds = json.loads(result["names"].tobytes()), result["strategy"].tolist()
+        for (player, first, end, *_), (name, actions) in zip(result["sets"].tolist(), names, strict=True):
+            self.players[player][name] = dict(zip(actions, odds[first:end], strict=True))
+
+    def probabilities(self, knowledge: str, player: int | None = None) -> dict[str, float]:
+        """`player` is needed only where both have an information set of this name."""
+        found = [
+            sets[knowledge] for index, sets in enumerate(self.players) if knowledge in sets and player in (None, index)
+        ]
+        if len(found) > 1:
+            raise InputError(f"both players have the information set {knowledge!r}; say which player")
+        if not found:
+            known = [*self.players[0], *self.players[1]]
+            raise InputError(
+                f"there is no information set {knowledge!r}; {suggest(knowledge, known):.300}"
+            )
+        return dict(found[0])

@@ -1,0 +1,14 @@
+"""The entry point."""
+
+from fednode.core.contract import Workload
+from fednode.workloads.cfr.config import CFRConfig
+from fednode.workloads.cfr.driver import State, prepare
+
+WORKLOAD = Workload(
+    CFRConfig,
+    State,
+    prepare,
+    tasks="fednode.workloads.cfr.tasks",
+    libraries=("numba",),
+    tools="fednode.workloads.cfr.tools",
+)
