@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from fednode.coordinator import events as ev
 from fednode.core.jobs import ALONE
 
+# When a whole machine goes, a task may be handed from one of its nodes to the next before each is missed.
+ONE_EVENT_SECONDS = 0.5
+
 
 @dataclass
 class _Node:
@@ -33,7 +36,7 @@ class Scheduler:
         self._shard_queues: dict[str, deque[ev.Submitted]] = {}  # the head is the one under way
         self._homes: dict[str, _Node] = {}
         self._unsent_shards: dict[str, None] = {}  # an ordered set
-        self._casualties: dict[tuple[str, int], list[str]] = {}  # by task: the nodes lost while running it
+        self._casualties: dict[tuple[str, int], list[tuple[str, float]]] = {}  # by task: the nodes lost on it, and when
         self._halted = False  # a shard is gone, so all work is void until the rollback
         self._last_tick: float | None = None
 
@@ -68,7 +71,7 @@ class Scheduler:
                 if len(self._nodes) >= self.awaited:
                     self.awaited = 0
             case ev.Left():
-                commands = self._remove(event)
+                commands = self._remove(event, now)
             case ev.Submitted():
                 commands = self._submit(event)
             case ev.Finished():
@@ -107,7 +110,7 @@ class Scheduler:
                 self._unsent_shards[task.shard] = None
         return [ev.Deliver(task.task)]
 
-    def _remove(self, event: ev.Left) -> list[ev.Command]:
+    def _remove(self, event: ev.Left, now: float) -> list[ev.Command]:
         node = self._nodes.pop(event.node, None)
         if node is None:
             return []
@@ -115,7 +118,8 @@ class Scheduler:
         for position, task in enumerate(node.tasks.values()):
             if position < node.slots and not event.willingly:  # the others had not started
                 lost = self._casualties.setdefault(task.identity, [])
-                lost.append(node.name)
+                if not lost or now - lost[-1][1] >= ONE_EVENT_SECONDS:
+                    lost.append((node.name, now))
                 if len(lost) >= self._max_attempts:
                     reason = f"the task {task.name} lost its node {len(lost)} times, last {node.name}"
                     commands.append(ev.GiveUp(f"{reason} ({event.reason})"))
@@ -147,7 +151,7 @@ class Scheduler:
                 node.heard = now
             elif now - node.heard >= self._silence:
                 reason = f"silent for {now - node.heard:.1f} s"
-                commands += [ev.Disconnect(node.name, reason), *self._remove(ev.Left(node.name, reason))]
+                commands += [ev.Disconnect(node.name, reason), *self._remove(ev.Left(node.name, reason), now)]
         return commands
 
     def _send_shard_tasks(self) -> list[ev.Command]:
@@ -174,7 +178,7 @@ class Scheduler:
         slots = sum(node.slots for node in self._nodes.values()) if self._queue else 0
         while self._queue:
             task = self._queue[0][1]
-            lost = self._casualties.get(task.identity, ())
+            lost = [name for name, _ in self._casualties.get(task.identity, ())]
             # A second task per slot hides the round trip. Near the end it would only unbalance the
             # nodes, and a task that is suspected of killing nodes must not take a bystander's blame.
             depth = 2 if len(self._queue) > slots and not lost else 1

@@ -53,8 +53,8 @@ def test_a_late_or_repeated_result_counts_once():
 def test_a_task_that_keeps_killing_nodes_is_named(willingly):
     scheduler, commands = scheduler_with(), []
     scheduler.handle(ev.Submitted(0, "train (round 3)"), 0)
-    for node in "abc":
-        commands += scheduler.handle(ev.Joined(node), 0) + scheduler.handle(ev.Left(node, "killed", willingly), 0)
+    for node, now in (("a", 0), ("same machine", 0.01), ("b", 1), ("c", 2)):
+        commands += scheduler.handle(ev.Joined(node), now) + scheduler.handle(ev.Left(node, "killed", willingly), now)
     named = [ev.GiveUp("the task train (round 3) lost its node 3 times, last c (killed)")]
     assert [command for command in commands if isinstance(command, ev.GiveUp)] == ([] if willingly else named)
 
@@ -86,7 +86,7 @@ def test_an_earlier_task_of_the_same_name_does_not_clear_a_killers_record():
         scheduler.handle(ev.Submitted(0, "learn", "Learner/0", serial=0), 0)
         scheduler.handle(ev.Finished("a", 0, epoch), 0)
         scheduler.handle(ev.Submitted(1, "learn", "Learner/0", serial=1), 0)
-        commands += scheduler.handle(ev.Left("a", "killed"), 0) + scheduler.handle(ev.RolledBack(epoch + 1), 0)
+        commands += scheduler.handle(ev.Left("a", "killed"), epoch) + scheduler.handle(ev.RolledBack(epoch + 1), 0)
     assert ev.GiveUp("the task learn lost its node 3 times, last a (killed)") in commands
 
 

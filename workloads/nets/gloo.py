@@ -43,20 +43,26 @@ class Gloo:
 
     @contextmanager
     def joined(
-        self, host: str, port: int, rank: int, size: int, own_address: str
+        self, host: str, port: int, rank: int, size: int, own_address: str, meeting_seconds: float
     ) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
-        """Gives a function that sums an array over the ranks. Raises `Broken`."""
+        """Gives a function that sums an array over the ranks. Raises `Broken`.
+
+        A rank that died before the meeting has no connection to break, so it is missed only after `meeting_seconds`.
+        """
         store, self._store = self._store, None
-        backend = dist.ProcessGroupGloo
+        backend, meeting = dist.ProcessGroupGloo, timedelta(seconds=meeting_seconds)
         with _reaching_others():
             options = backend._Options()
-            options._devices, options._timeout = [backend.create_device(hostname=own_address)], PATIENCE
-            groups = [backend(store or dist.TCPStore(host, port, timeout=timedelta(seconds=10)), rank, size, options)]
+            options._devices, options._timeout = [backend.create_device(hostname=own_address)], meeting
+            groups = [backend(store or dist.TCPStore(host, port, timeout=meeting), rank, size, options)]
+
+        patiently = dist.AllreduceOptions()
+        patiently.timeout = PATIENCE
 
         def summed(array: np.ndarray) -> np.ndarray:
             total = torch.tensor(array)
             with _reaching_others():
-                groups[0].allreduce([total]).wait()
+                groups[0].allreduce([total], patiently).wait()
             return total.numpy()
 
         try:

@@ -62,7 +62,7 @@ class Learner:
         meeting, training = args.meeting, self._args.training
         try:
             with self._gloo.joined(
-                meeting.host, meeting.port, self._args.rank, training.learners, context.host
+                meeting.host, meeting.port, self._args.rank, training.learners, context.host, args.meeting_seconds
             ) as summed:
                 return self._update(args.lesson, summed, context)
         except Broken as error:

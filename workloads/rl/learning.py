@@ -10,7 +10,7 @@ from fednode.workloads.rl import messages as m
 from fednode.workloads.rl.config import Training
 from fednode.workloads.rl.optimiser import FIGURES, Descent, Optimiser
 
-GLOO_ATTEMPTS = 3
+MEETING_SECONDS = (3, 15, 75)  # that the ranks wait for each other, in each attempt
 
 
 def learner_shards(training: Training) -> list[Shard]:
@@ -28,13 +28,15 @@ async def learn(fleet: Fleet, training: Training, lessons: Sequence[m.Lesson]) -
             for array in (found.weights, found.first, found.second):
                 _check(array, lessons[0].optimiser.weights.shape)
 
-    for _ in range(GLOO_ATTEMPTS):
+    for seconds in MEETING_SECONDS:
         meeting = (
             await fleet.call(Task("host_meeting", Nothing(), shard=shards[0]), m.Meeting) if len(shards) > 1 else None
         )
         # All are submitted before any is awaited, because the ranks wait for each other.
         tickets = [
-            fleet.submit(Task("learn", m.LearnArgs(lesson=lesson, meeting=meeting), shard=shard))
+            fleet.submit(
+                Task("learn", m.LearnArgs(lesson=lesson, meeting=meeting, meeting_seconds=seconds), shard=shard)
+            )
             for shard, lesson in zip(shards, lessons, strict=True)
         ]
         results = [await fleet.result(ticket, m.Learned, check) for ticket in tickets]

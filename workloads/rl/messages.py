@@ -148,6 +148,7 @@ class Meeting(Record):
 class LearnArgs(Record):
     lesson: Lesson
     meeting: Meeting | None = None
+    meeting_seconds: float = 0.0
 
 
 class Learned(Record):

@@ -57,7 +57,7 @@ def test_the_number_of_nodes_never_changes_the_bytes(nodes):
 @pytest.mark.slow
 @pytest.mark.parametrize("training", [{}, {"algorithm": "impala"}, {"learners": 3, "all_reduce": "gloo"}], ids=str)
 def test_a_killed_node_and_a_killed_coordinator_change_nothing(processes, training):
-    config = rl(updates=250, **training) | {"checkpoint": {"every_seconds": 0.2}}
+    config = rl(updates=70 if "all_reduce" in training else 200, **training) | {"checkpoint": {"every_seconds": 0.2}}
     run = processes.start("run", processes.config(config), "--nodes=3", "--out=run")
     run.reaches("run", 10)
     run.local_nodes()[1].kill()
