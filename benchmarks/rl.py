@@ -13,7 +13,7 @@ from fednode.node.host import usable_cores
 
 PER_UPDATE = 32 * 128
 STARPILOT = ("env.id=StarpilotEasy-v0", "env.kwargs={num_levels: 200}", "env.shards=2", "evaluation.episodes=1")
-UPDATES = {"R1": 60, "R2": 4}
+UPDATES = {"R1": 40, "R2": 3}
 VARIANTS = {
     "R1": {
         "fednode": ("training.learner_threads=2",),
@@ -52,11 +52,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", default=list(VARIANTS), choices=VARIANTS)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--brief", action="store_true", help="Time only fednode's first variant.")
     options, rows = parser.parse_args(), []
     for workload in options.workloads:
         turns = []
         for _ in range(options.repeats):  # in turn, because a machine's speed drifts
-            ours = {name: run_fednode(overrides, UPDATES[workload]) for name, overrides in VARIANTS[workload].items()}
+            variants = list(VARIANTS[workload].items())[: 1 if options.brief else None]
+            ours = {name: run_fednode(overrides, UPDATES[workload]) for name, overrides in variants}
             counts = {1, usable_cores()} if workload == "R1" else {usable_cores()}  # with images, more threads win
             theirs = {
                 f"Stable-Baselines3, threads: {threads}": run_peer(workload, threads) for threads in sorted(counts)

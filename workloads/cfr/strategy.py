@@ -26,7 +26,5 @@ class Strategy:
             raise InputError(f"both players have the information set {knowledge!r}; say which player")
         if not found:
             known = [*self.players[0], *self.players[1]]
-            raise InputError(
-                f"there is no information set {knowledge!r}; {suggest(knowledge, known):.300}"
-            )
+            raise InputError(f"there is no information set {knowledge!r}; {suggest(knowledge, known):.300}")
         return dict(found[0])
