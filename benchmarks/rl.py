@@ -15,11 +15,7 @@ PER_UPDATE = 32 * 128
 STARPILOT = ("env.id=StarpilotEasy-v0", "env.kwargs={num_levels: 200}", "env.shards=2", "evaluation.episodes=1")
 UPDATES = {"R1": 40, "R2": 3}
 VARIANTS = {
-    "R1": {
-        "fednode": ("training.learner_threads=2",),
-        "fednode, one learner thread": (),
-        "fednode, environments one by one": ("training.learner_threads=2", "env.native=false"),
-    },
+    "R1": {"fednode": (), "fednode, environments one by one": ("env.native=false",)},
     "R2": {"fednode": (*STARPILOT, "training.learners=2"), "fednode, one node": (*STARPILOT, "--nodes=1")},
 }
 

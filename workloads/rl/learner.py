@@ -23,7 +23,7 @@ class Learner:
     def __init__(self, args: m.LearnerArgs, context: Context) -> None:
         self._args, self._gloo = args, Gloo()
         self._thread_count = 1 if args.training.learner_threads == "auto" else args.training.learner_threads
-        self._net = new_net(args.policy, context, args.training.activation_checkpointing, self._thread_count)
+        self._net = new_net(args.policy, context, args.training.activation_checkpointing)
         self._experience: Experience | None = None
         self._clip_range = 0.0
 

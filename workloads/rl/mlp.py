@@ -1,18 +1,12 @@
 """The MLP policy on the CPU, with its gradient written out: autograd would cost more than the arithmetic."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from fednode.workloads.rl import mlp_kernels as kernels
 from fednode.workloads.rl.messages import PolicySpec
 from fednode.workloads.rl.weights import Shapes, parts
-
-T = TypeVar("T")
 
 MAX_WIDTH = 512  # the kernels pad every layer to the widest
 
@@ -62,9 +56,7 @@ class Mlp:
     shares_trunk = False
     part_size = 512
 
-    def __init__(self, spec: PolicySpec, shapes: Shapes, threads: int = 1) -> None:
-        """With more than one thread the critic runs beside the actor, which changes no bit."""
-        self._helper = ThreadPoolExecutor(1) if threads > 1 else None
+    def __init__(self, spec: PolicySpec, shapes: Shapes) -> None:
         self._weights, self._gradient = np.zeros((2, sum(map(math.prod, shapes.values()))), np.float32)
 
         def views(flat: np.ndarray, tower: str) -> list[np.ndarray]:
@@ -87,18 +79,13 @@ class Mlp:
         return self._critic.forward(observations)[:, 0]
 
     def forward(self, observations: np.ndarray, learning: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        values = self._start(self.values, observations)
-        return self.head(observations), values()
+        return self.head(observations), self.values(observations)
 
     def backward(self, d_head: np.ndarray, d_values: np.ndarray) -> None:
-        wait = self._start(self._critic.backward, d_values[:, None])
         self._actor.backward(d_head)
-        wait()
+        self._critic.backward(d_values[:, None])
 
     def gradient(self) -> np.ndarray:
         self._actor.write_gradient()
         self._critic.write_gradient()
         return self._gradient
-
-    def _start(self, function: Callable[[np.ndarray], T], argument: np.ndarray) -> Callable[[], T]:
-        return self._helper.submit(function, argument).result if self._helper else partial(function, argument)

@@ -55,11 +55,11 @@ def shapes_of(spec: PolicySpec) -> Shapes:
     return {name: tuple(weight.shape) for name, weight in _module(spec).named_parameters()}
 
 
-def new_net(spec: PolicySpec, context: Context, recompute: bool = False, threads: int = 1) -> Net:
+def new_net(spec: PolicySpec, context: Context, recompute: bool = False) -> Net:
     device, precision = context.device, context.hardware.precision
     small = not spec.spaces.is_image and max(*spec.spaces.observation, *spec.hidden, spec.spaces.head) <= MAX_WIDTH
     if small and (device, precision, recompute) == ("cpu", "fp32", False):
-        return Mlp(spec, shapes_of(spec), threads)
+        return Mlp(spec, shapes_of(spec))
     *sides, last = spec.spaces.observation
     if spec.network == "nature_cnn":  # its strides never reach the last rows and columns
         sides = [side - (side - NATURE_SMALLEST) % 8 for side in sides]

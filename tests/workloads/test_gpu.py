@@ -66,3 +66,10 @@ def test_an_auto_group_shrinks_to_fit_and_is_recorded():
         assert run_here(config).config["training"]["fuse"] < roomy
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "user_envs:Bright"])
+def test_ppo_repeats(env):
+    config = {"workload": "rl", "env": {"id": env, "num_envs": 4}, "hardware": {"device": KIND}}
+    config["training"] = {"total_timesteps": 512, "n_steps": 32}
+    assert result_bytes(run_here(config)) == result_bytes(run_here(config, overrides=["hardware.parallel_clients=2"]))
