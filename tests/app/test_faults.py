@@ -47,6 +47,7 @@ def test_local_nodes_that_are_killed_frozen_or_all_replaced(processes, experimen
     assert_undisturbed("run", experiment)
 
 
+@pytest.mark.slow
 def test_a_coordinator_killed_at_random_moments_picks_up_its_waiting_nodes(processes, experiment):
     address, rng = free_address(), random.Random(0)
     config = processes.config(merged(experiment, {"checkpoint": {"every_seconds": 0}, "nodes": {"count": 2}}))

@@ -40,6 +40,7 @@ def test_a_wrong_token_or_protocol_is_told_to_both_sides_and_the_token_is_never_
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_node_runs_only_allowed_modules_in_the_same_copy(processes, tmp_path):
     address, source = free_address(), "from user_models import Linear as make\n"
     for folder, text in (("here", source), ("stale", source + "# edited\n"), ("windows", source.replace("\n", "\r\n"))):
