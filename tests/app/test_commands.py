@@ -62,6 +62,7 @@ def test_the_number_of_nodes_never_changes_the_bytes(nodes):
     assert (result_bytes(there), history(there)) == (result_bytes(here), history(here))
 
 
+@pytest.mark.slow
 def test_run_works_in_a_script_without_a_main_guard_and_under_a_running_loop():
     Path("script.py").write_text(f"import fednode\nprint('started')\nprint(fednode.run({tally()}, nodes=2).digest)")
 

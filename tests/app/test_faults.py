@@ -64,6 +64,7 @@ def test_a_coordinator_killed_at_random_moments_picks_up_its_waiting_nodes(proce
     assert_undisturbed("run", experiment)
 
 
+@pytest.mark.slow
 def test_a_coordinator_killed_inside_a_checkpoint_leaves_no_node_and_resumes(processes):
     config = tally(steps=12, padding=3_000_000, checkpoint={"every_seconds": 0})
     run = processes.start("run", processes.config(config), "--nodes=2", "--out=run")
@@ -132,12 +133,14 @@ def test_nodes_come_and_go_and_shards_move_to_newcomers(processes):
         ("size", "larger than nodes.max_result_mb (2)"),
     ],
 )
+@pytest.mark.slow
 def test_a_task_that_goes_wrong_once_runs_again(processes, tmp_path, fault, complaint):
     config = tally(steps=6, fault=fault, once=str(tmp_path / "happened"), nodes={"max_result_mb": 2})
     assert complaint in processes.start("run", processes.config(config), "--nodes=2", "--out=run").ends()
     assert_undisturbed("run", config)
 
 
+@pytest.mark.slow
 def test_a_task_longer_than_the_timeout_is_not_a_lost_node(processes):
     config = tally(steps=3, fault="slow", nodes={"timeout": 1.5})
     assert "lost" not in processes.start("run", processes.config(config), "--nodes=1").ends()

@@ -108,7 +108,8 @@ def test_reports_are_compared_and_their_text_stays_text(tmp_path):
     assert r"\[x\](y)" in text and (tmp_path / "hardware.png").exists()
 
 
-@pytest.mark.parametrize("flags", [["--only=matrix", "--only=light_cnn"], pytest.param([], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("flags", [["--only=matrix", "--only=light_cnn"], []])
+@pytest.mark.slow
 def test_the_quick_report(processes, flags):
     processes.start("bench", "hardware", "--quick", *flags, "--out=report", env={"FEDNODE_CACHE": "cache"}).ends()
     curves = {

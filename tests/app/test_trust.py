@@ -67,6 +67,7 @@ def test_a_node_without_the_experiments_device_is_turned_away(processes):
     coordinator.says(reason)
 
 
+@pytest.mark.slow
 def test_tls_admits_only_nodes_that_trust_and_are_trusted(processes):
     processes.start("certs", "keys").ends()
     make_certificates(Path("other"), [], 1)

@@ -75,6 +75,7 @@ def test_running_out_of_memory_retries_with_fewer_slots(monkeypatch, caplog):
     assert "out of memory; now running" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_task_too_large_even_alone_is_reported(monkeypatch):
     assert outcomes(monkeypatch, slots=8, size=101).failures == {Failure.MEMORY}
 

@@ -77,6 +77,7 @@ def test_any_other_model_trains_unfused(kind):
 @pytest.mark.parametrize(
     ("name", "norm"), [("resnet18", "group"), ("resnet18", "batch"), ("mobilenet_v2", "batch"), ("lenet", "batch")]
 )
+@pytest.mark.slow
 def test_the_built_in_models_fuse(name, norm):
     model, shape = models.build(name, (1, 16, 16), CLASSES, norm), (1, 16, 16)
     update, (change, loss_sum) = (

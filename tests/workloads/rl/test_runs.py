@@ -69,6 +69,7 @@ def test_a_killed_node_and_a_killed_coordinator_change_nothing(processes, traini
     assert (result_bytes(again), history(again), again.exact) == (result_bytes(calm), history(calm), True)
 
 
+@pytest.mark.slow
 def test_learners_together_take_the_step_of_one():
     runs = [run_here(rl(updates=1, learners=learners, batch_size=96)) for learners in (1, 3)]
     runs.append(fednode.run(rl(updates=1, learners=3, batch_size=96, all_reduce="gloo"), nodes=3, progress=False))
@@ -116,6 +117,7 @@ def test_an_environment_that_cannot_be_restored_is_detected(env):
     ("env", "kwargs", "best"),
     [("user_envs:Echo", {}, 1), ("user_envs:Bright", {"channels_first": True}, 5)],
 )
+@pytest.mark.slow
 def test_structured_spaces_and_images_are_learned(env, kwargs, best):
     run = run_here(rl(env, 12, {"episodes": 20}, {"kwargs": kwargs}, learning_rate=1e-3, gamma=0, batch_size=48))
     assert run.metrics[-1]["eval_return"] == best
@@ -127,6 +129,7 @@ def test_half_precision_learns_too(precision):
     assert run_here(config | {"hardware": {"precision": precision}}).metrics[-1]["eval_return"] == 1
 
 
+@pytest.mark.slow
 def test_an_exported_policy_plays_without_fednode_as_eval_does(processes):
     run = run_here(merged(MIXED, {"evaluation": {"episodes": 1}, "output": {"tensorboard": True}}), "run")
     figures = json.loads(
