@@ -1,0 +1,5 @@
+"""The stress command."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""Starting a run on Slurm, PBS, Ray or over ssh."""

@@ -1,0 +1,1 @@
+"""Stress tests: stages of rising load, with faults."""
