@@ -186,5 +186,6 @@ class Workload:
     prepare: Callable[[Any, Fleet, Mapping[str, Any]], Awaitable[Driver[Any]]]
     tasks: str  # the module that nodes import; its `__all__` lists what they may be asked to run
     libraries: tuple[str, ...] = ("torch",)  # whose versions decide the bits, beside fednode and numpy
+    lazy_libraries: tuple[str, ...] = ()  # the same, for those that only some tasks import
     operations: str = ""  # a module whose `OPERATIONS` the hardware report times
     tools: str = ""  # a module for using a finished run; see `fednode.core.finished`

@@ -52,7 +52,8 @@ class Executor:
         self._module = importlib.import_module(workload.tasks)
         self.device = device
         self.slots = device.slots()
-        self.numerics = numerics.describe(workload.libraries) | device.numerics("torch" in workload.libraries)
+        self.numerics = numerics.describe((*workload.libraries, *workload.lazy_libraries))
+        self.numerics |= device.numerics("torch" in workload.libraries)
         self._node = NodeState(hardware, device.name, allowed, site, host)
         self._changed = threading.Condition()
         self._queue: deque[_Entry] = deque()

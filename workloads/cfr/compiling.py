@@ -33,7 +33,7 @@ PROBES = 200
 MAX_DEPTH = 10_000
 
 
-def _moves(game: Game[Any], state: Any, turn: int) -> list[tuple[str, float]]:
+def moves_at(game: Game[Any], state: Any, turn: int) -> list[tuple[str, float]]:
     if turn not in (0, 1, CHANCE):
         raise InputError(f"a game's turn must be 0, 1, CHANCE or END, not {turn!r}")
     moves = list(game.chances(state)) if turn == CHANCE else [(action, 1.0) for action in game.actions(state)]
@@ -51,7 +51,7 @@ def estimated_histories(game: Game[Any]) -> float:
             total += width
             if (turn := game.turn(state)) == END:
                 break
-            moves = _moves(game, state, turn)
+            moves = moves_at(game, state, turn)
             state, width = game.after(state, moves[rng.integers(len(moves))][0]), width * len(moves)
         else:
             raise InputError(f"the game has not ended after {MAX_DEPTH:,} moves")
@@ -60,7 +60,10 @@ def estimated_histories(game: Game[Any]) -> float:
 
 def _refuse_past_memory(histories: float, limit: int, about: str) -> None:
     if histories > limit:
-        raise InputError(f"the game has {about} {histories:.2g} histories, and this node's memory holds {limit:.2g}")
+        raise InputError(
+            f"the game has {about} {histories:.2g} histories, and this node's memory holds {limit:.2g}; "
+            "sample it instead, with training.algorithm=outcome_sampling training.compile=false"
+        )
 
 
 def compile_game(game: Game[Any]) -> Arrays:
@@ -77,7 +80,7 @@ def compile_game(game: Game[Any]) -> Arrays:
             nodes.append((END, 0, 0, 0, chance, payoff := game.payoff(state)))
             matrix[*last, part] += reach * payoff  # type: ignore[assignment]
             continue
-        moves, slot = _moves(game, state, turn), 0
+        moves, slot = moves_at(game, state, turn), 0
         if turn != CHANCE:
             name, actions = game.knowledge(state), [move for move, _ in moves]
             slot, parent, its_part, its_actions = known.setdefault((turn, name), (sequences, last[turn], part, actions))

@@ -11,6 +11,7 @@ from fednode.core.modules import is_reference
 from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, Scope, Section, choice, key
 from fednode.workloads.cfr.game import Game
 from fednode.workloads.cfr.games import liars_dice, open_spiel, poker
+from fednode.workloads.nets.team import Team
 
 
 class Kuhn(Section):
@@ -67,17 +68,40 @@ GameChoice = Annotated[_Games, choice(_Games)]
 FullWidth = Literal["cfr", "cfr_plus", "dcfr", "pcfr_plus", "pdcfr_plus"]
 
 
-class Training(Section):
-    algorithm: Annotated[FullWidth | Literal["external_sampling", "outcome_sampling"], Name] = key(
+_NEURAL = (
+    *Team.model_fields,
+    *("hidden", "learning_rate", "batch_size", "learn_every", "episodes_per_update"),
+    *("anticipation", "epsilon", "replay_size", "reservoir_size"),
+)
+
+
+class Training(Team):
+    algorithm: Annotated[FullWidth | Literal["external_sampling", "outcome_sampling", "nfsp"], Name] = key(
         "cfr_plus", "The solver."
     )
-    iterations: Count = key(1000, "The length of the run. Each is a pass for both players.", Scope.LENGTH, le=2**53)
+    iterations: Count = key(
+        1000, "The length of the run. Each is a pass for both players, or a game of NFSP.", Scope.LENGTH, le=2**53
+    )
     iterations_per_step: CountOrAuto = key("auto", "Iterations in one task; auto follows the game's size.")
     target_exploitability: float | None = key(None, "Stop at an evaluation that is this low.", ge=0)
     shards: Count = key(1, "Full width: parts into which the game is split at its first public card.", le=4096)
-    samplers: Count = key(2, "Sampling: tasks that share each step's iterations.", le=4096)
+    samplers: Count = key(2, "Sampling and NFSP: tasks that share each step's iterations.", le=4096)
     exploration: float = key(0.6, "Outcome sampling: the share of uniform play by the player who learns.", gt=0, le=1)
     baseline: float = key(0.0, "Outcome sampling: the rate at which baselines learn; 0 uses none.", ge=0, le=1)
+    compile: bool = key(True, "Sampling: false walks the game's own states, for a game too large to compile.")
+    hidden: tuple[Count, ...] = key((128,), "NFSP: the widths of the hidden layers.", max_length=16)
+    learning_rate: float = key(0.002, "NFSP: Adam's rate.", gt=0)
+    batch_size: Count = key(128, "NFSP: samples in a gradient step, for each network.", le=2**20)
+    learn_every: Count = key(64, "NFSP: a player's decisions for each gradient step.")
+    episodes_per_update: Count = key(2048, "NFSP: games played with the same networks.", le=2**22)
+    anticipation: float = key(0.1, "NFSP: the share of games in which a player uses its best response.", gt=0, le=1)
+    epsilon: float = key(0.06, "NFSP: the best response's first share of random moves.", ge=0, le=1)
+    replay_size: Count = key(20_000, "NFSP: the last transitions kept for each player.", le=2**31)
+    reservoir_size: Count = key(2_000_000, "NFSP: the best responses' moves kept for each player.", le=2**31)
+
+    @property
+    def neural(self) -> bool:
+        return self.algorithm == "nfsp"
 
     @property
     def samples(self) -> bool:
@@ -86,7 +110,13 @@ class Training(Section):
     @model_validator(mode="after")
     def _applicable(self) -> Self:
         outcome = self.algorithm == "outcome_sampling"
-        applies = {"shards": not self.samples, "samplers": self.samples, "exploration": outcome, "baseline": outcome}
+        applies = {"shards": not (self.samples or self.neural), "samplers": self.samples or self.neural}
+        applies |= {"exploration": outcome, "baseline": outcome, "compile": self.samples}
+        applies |= dict.fromkeys(_NEURAL, self.neural)
+        if not self.compile and self.samples and (self.baseline or self.target_exploitability is not None):
+            raise KeyProblem("compile", "is false, but baseline and target_exploitability need the compiled game")
+        if self.learners > min(self.samplers, self.batch_size) and self.neural:
+            raise KeyProblem("learners", f"is {self.learners}, which is more than samplers or batch_size")
         for name in applies:
             if not applies[name] and getattr(self, name) != Training.model_fields[name].default:
                 raise KeyProblem(name, f"does not apply to {self.algorithm}")

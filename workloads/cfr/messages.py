@@ -58,6 +58,23 @@ class Sampled(Record):
     baselines: np.ndarray
 
 
+class WalkArgs(Record):
+    game: GameChoice
+    training: Training
+    names: np.ndarray  # JSON: the player, name and actions of each information set met so far
+    regrets: np.ndarray
+    iterations: int
+    seed: int
+
+
+class Walked(Record):
+    """The information sets that a sampler met, and what it added to them."""
+
+    names: np.ndarray
+    regrets: np.ndarray
+    sums: np.ndarray
+
+
 class JudgeArgs(Record):
     game: Blob
     sums: np.ndarray

@@ -38,15 +38,6 @@ def side_of(sets: Array, pairs: Array, worth: Array, player: int) -> tuple[Array
     return own, matrix_of(pairs, worth, player, np.concatenate([[player], sequences_of(own)]))
 
 
-def normalised(sets: Array, sums: Array) -> Array:
-    """The strategy that sums stand for. Where they are all 0 it is uniform. `sets` are both players'."""
-    sizes = sets[:, 2] - sets[:, 1]
-    totals = np.repeat(np.add.reduceat(sums, sets[:, 1]), sizes)
-    return np.concatenate(
-        [[1, 1], np.where(totals > 0, sums[2:] / np.where(totals > 0, totals, 1), np.repeat(1 / sizes, sizes))]
-    )
-
-
 @njit(nogil=True, cache=True)
 def realise(sets: Array, tables: Array) -> None:
     for index in range(len(sets)):

@@ -8,6 +8,7 @@ from fednode.core.contract import Context, Nothing
 from fednode.workloads.cfr import messages as m
 from fednode.workloads.cfr import sequence_form as form
 from fednode.workloads.cfr.compiling import TRUNK
+from fednode.workloads.cfr.strategy import normalised
 
 
 class Solver:
@@ -30,7 +31,7 @@ class Solver:
         self._trunk_sets = [int((trunk[:, 0] == player).sum()) for player in (0, 1)]
 
         self._tables = np.zeros((5, len(self._sequences)))
-        self._tables[form.POLICY], self._tables[form.REACH] = form.normalised(sets, self._tables[form.SUM]), 1
+        self._tables[form.POLICY], self._tables[form.REACH] = normalised(sets, self._tables[form.SUM]), 1
         for own in self._sets:
             form.realise(own, self._tables)
 

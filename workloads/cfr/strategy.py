@@ -8,6 +8,15 @@ import numpy as np
 from fednode.core.errors import InputError, suggest
 
 
+def normalised(sets: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """The strategy that sums stand for. Where they are all 0 it is uniform. `sets` are both players'."""
+    sizes = sets[:, 2] - sets[:, 1]
+    totals = np.repeat(np.add.reduceat(sums, sets[:, 1]), sizes)
+    return np.concatenate(
+        [[1, 1], np.where(totals > 0, sums[2:] / np.where(totals > 0, totals, 1), np.repeat(1 / sizes, sizes))]
+    )
+
+
 class Strategy:
     """`Strategy(fednode.load(run).result).probabilities("K check")`"""
 

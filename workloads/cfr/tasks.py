@@ -1,19 +1,45 @@
 """What nodes run for self-play."""
 
+import importlib
+import inspect
+import sys
+from typing import Any
+
 import numpy as np
 
+from fednode.core import arrays, cache, files, seeds
 from fednode.core.contract import Context
+from fednode.workloads.cfr import compiling, sampling
 from fednode.workloads.cfr import messages as m
-from fednode.workloads.cfr import sampling
-from fednode.workloads.cfr.compiling import compile_game
-from fednode.workloads.cfr.sequence_form import Judge, normalised
+from fednode.workloads.cfr.sequence_form import Judge
 from fednode.workloads.cfr.solver import Solver
+from fednode.workloads.cfr.strategy import normalised
+from fednode.workloads.cfr.walking import walk
 
-__all__ = ["Solver", "average", "compile_tree", "judge", "sample"]
+# Only a run of NFSP pays for importing torch.
+_NEURAL = {"Learner": "learner", "average_policy": "playing", "first_weights": "network", "self_play": "playing"}
+
+__all__ = ["Solver", "compile_tree", "judge", "sample", "walk"]
+__all__ += _NEURAL
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEURAL:
+        raise AttributeError(name)
+    return getattr(importlib.import_module(f"fednode.workloads.cfr.nfsp.{_NEURAL[name]}"), name)
 
 
 def compile_tree(args: m.CompileArgs, context: Context) -> m.Compiled:
-    return m.Compiled(game=context.share(compile_game(args.game.make(context)), mapped=True))
+    """A built-in game is compiled once on a machine. Others may depend on files that no fingerprint covers."""
+    game = args.game.make(context)
+    if args.game.kind in ("own", "open_spiel"):
+        return m.Compiled(game=context.share(compiling.compile_game(game), mapped=True))
+    sources = (inspect.getsource(sys.modules[name]) for name in (type(game).__module__, compiling.__name__))
+    path = cache.cache_folder() / "games" / f"{args.game.kind}-{seeds.derive(args.game.model_dump_json(), *sources)}"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write(path, arrays.to_bytes(compiling.compile_game(game)))
+    return m.Compiled(game=context.share(arrays.map_file(path), mapped=True))
 
 
 def sample(args: m.SampleArgs, context: Context) -> m.Sampled:
@@ -28,11 +54,7 @@ def sample(args: m.SampleArgs, context: Context) -> m.Sampled:
     return m.Sampled(regrets=regrets, sums=sums, baselines=baselines)
 
 
-def average(args: m.JudgeArgs, context: Context) -> m.Strategy:
-    return m.Strategy(probabilities=normalised(context.read(args.game)["sets"], args.sums))
-
-
 def judge(args: m.JudgeArgs, context: Context) -> m.Judged:
     exact = context.cached((Judge, args.game), lambda: Judge(context.read(args.game)))
-    strategy = average(args, context).probabilities
+    strategy = normalised(context.read(args.game)["sets"], args.sums)
     return m.Judged(exploitability=exact.exploitability(strategy), game_value=exact.value(strategy, strategy))

@@ -3,24 +3,38 @@
 import csv
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fednode.core import files
+from fednode.core import files, seeds
 from fednode.core.errors import InputError
-from fednode.core.finished import Finished
+from fednode.core.finished import Finished, mean_with_interval
+from fednode.workloads.cfr.compiling import moves_at
 from fednode.workloads.cfr.config import CFRConfig
-from fednode.workloads.cfr.game import CHANCE, END
-from fednode.workloads.cfr.sequence_form import Judge, normalised
-from fednode.workloads.cfr.strategy import Strategy
+from fednode.workloads.cfr.game import CHANCE, END, Game
+from fednode.workloads.cfr.sequence_form import Judge
+from fednode.workloads.cfr.strategy import Strategy, normalised
+
+EPISODES = 10_000
 
 
-def evaluate(run: Finished, against: Finished | None = None) -> dict[str, float]:
-    """Exact expectations, against another run's strategy or else against uniform play."""
-    if against and against.inputs.get("game") != run.inputs["game"]:
+def evaluate(run: Finished, against: Finished | None = None, episodes: int | None = None) -> dict[str, float]:
+    """Against another run's strategy or else against uniform play. Exact, if both games were compiled."""
+    assert isinstance(run.config, CFRConfig)
+    if against and getattr(against.config, "game", None) != run.config.game:
         raise InputError(f"{against.path} and {run.path} are not runs of the same game")
+    if episodes or any("pairs" not in one.result for one in (run, against or run)):
+        game, rng = run.config.game.make(run.context), seeds.generator(run.config.seed, "match")
+        seats = Strategy(run.result), Strategy(against.result) if against else None
+        pairs = range(-(-(episodes or EPISODES) // 2))
+        return mean_with_interval(
+            "value", [(_match(game, seats, rng) - _match(game, seats[::-1], rng)) / 2 for _ in pairs]
+        )
+    if against and against.inputs.get("game") != run.inputs["game"]:
+        raise InputError(f"the game has changed between {against.path} and {run.path}")
     judge, ours = Judge(run.result), run.result["strategy"]
     theirs = against.result["strategy"] if against else normalised(run.result["sets"], np.zeros_like(ours))
     first, second = judge.value(ours, theirs), -judge.value(theirs, ours)
@@ -30,6 +44,21 @@ def evaluate(run: Finished, against: Finished | None = None) -> dict[str, float]
         "value_second": second,
         "value": (first + second) / 2,
     }
+
+
+def _match(game: Game[Any], seats: Sequence[Strategy | None], rng: np.random.Generator) -> float:
+    state = game.start()
+    while (turn := game.turn(state)) != END:
+        state = game.after(state, _move(game, state, None if turn == CHANCE else seats[turn], rng))
+    return game.payoff(state)
+
+
+def _move(game: Game[Any], state: Any, strategy: Strategy | None, rng: np.random.Generator) -> str:
+    """Chance's or a player's. Where a strategy has nothing to say, play is uniform."""
+    turn = game.turn(state)
+    known = strategy.players[turn].get(game.knowledge(state)) if strategy and turn != CHANCE else None
+    odds = known or dict(moves_at(game, state, turn))
+    return list(odds)[rng.choice(len(odds), p=np.array([*odds.values()]) / sum(odds.values()))]
 
 
 def export(run: Finished, out: Path | None = None) -> Path:
@@ -60,19 +89,13 @@ def play(run: Finished) -> None:
     """Games in the terminal, with the seats swapped each time, until the input ends."""
     assert isinstance(run.config, CFRConfig)
     game, strategy, rng = run.config.game.make(run.context), Strategy(run.result), np.random.default_rng()
-
-    def draw(odds: Mapping[str, float]) -> str:
-        return list(odds)[rng.choice(len(odds), p=np.array([*odds.values()]) / sum(odds.values()))]
-
     played, total = 0, 0.0
     while True:
         state, seat = game.start(), played % 2
         print(f"\nGame {played + 1}: you play {('first', 'second')[seat]}. Enter quit to stop.")
         while (turn := game.turn(state)) != END:
-            if turn == CHANCE:
-                move = draw(dict(game.chances(state)))
-            elif turn != seat:
-                move = draw(strategy.probabilities(game.knowledge(state), turn))
+            if turn != seat:
+                move = _move(game, state, strategy, rng)
             elif (answer := _ask(game.knowledge(state), list(game.actions(state)))) is None:
                 return
             else:

@@ -2,7 +2,8 @@
 
 from fednode.core.contract import Workload
 from fednode.workloads.cfr.config import CFRConfig
-from fednode.workloads.cfr.driver import State, prepare
+from fednode.workloads.cfr.driver import State
+from fednode.workloads.cfr.setup import prepare
 
 WORKLOAD = Workload(
     CFRConfig,
@@ -10,5 +11,6 @@ WORKLOAD = Workload(
     prepare,
     tasks="fednode.workloads.cfr.tasks",
     libraries=("numba",),
+    lazy_libraries=("torch",),
     tools="fednode.workloads.cfr.tools",
 )

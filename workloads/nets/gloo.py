@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from fednode.workloads.nets.team import Learned, Meeting
+
+Summed = Callable[[np.ndarray], np.ndarray]
+
 dist: Any = torch.distributed  # its annotations leave out the store and the group's options
 
 PATIENCE = timedelta(seconds=120)  # for the slowest rank; torch would wait half an hour for a frozen one
@@ -32,19 +36,32 @@ class Gloo:
     def __init__(self) -> None:
         self._store: Any = None
 
-    def host(self, address: str) -> int:
-        """On rank 0: open the store at which the ranks meet, on this address alone. Returns its port."""
+    def host(self, address: str) -> Meeting:
+        """On rank 0: open the store at which the ranks meet, on this address alone."""
         listener = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
         port = listener.getsockname()[1]
         self._store = dist.TCPStore(
             address, port, is_master=True, timeout=PATIENCE, wait_for_workers=False, master_listen_fd=listener.detach()
         )
-        return port
+        return Meeting(host=address, port=port)
+
+    def learn(
+        self, meeting: Meeting | None, rank: int, size: int, own_address: str, update: Callable[[Summed], Learned]
+    ) -> Learned:
+        """Run `update` alone, or with the other ranks if there is a meeting."""
+        if meeting is None:
+            return update(np.asarray)
+        try:
+            with self._joined(meeting.host, meeting.port, rank, size, own_address, meeting.seconds) as summed:
+                learned = update(summed)
+        except Broken as error:
+            return Learned(broken=str(error))
+        return Learned() if rank else learned
 
     @contextmanager
-    def joined(
+    def _joined(
         self, host: str, port: int, rank: int, size: int, own_address: str, meeting_seconds: float
-    ) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+    ) -> Iterator[Summed]:
         """Gives a function that sums an array over the ranks. Raises `Broken`.
 
         A rank that died before the meeting has no connection to break, so it is missed only after `meeting_seconds`.

@@ -7,6 +7,7 @@ from pydantic import JsonValue, model_validator
 from fednode.core.config import Config, Evaluation
 from fednode.core.schema import Auto, Count, CountOrAuto, KeyProblem, Name, Scope, Section, key
 from fednode.workloads.nets.settings import NetTraining
+from fednode.workloads.nets.team import Team
 from fednode.workloads.rl.names import user_module
 
 MAX_ENVS = 2**16
@@ -48,7 +49,7 @@ class Env(Section):
     )
 
 
-class Training(NetTraining):
+class Training(NetTraining, Team):
     algorithm: Annotated[Literal["ppo", "a2c", "impala"], Name] = key("ppo", "The learning algorithm.")
     total_timesteps: Count = key(1_000_000, "The length of the run, in transitions.", Scope.LENGTH)
     n_steps: Count = key(128, "Steps of each environment in an update.")
@@ -79,11 +80,7 @@ class Training(NetTraining):
     )
     activation: Annotated[Literal["tanh", "relu"], Name] = key("tanh", "Of the MLP.")
     log_std_init: float = key(0.0, "The first log deviation of continuous actions.")
-    learners: Count = key(1, "How many share each gradient step. Each keeps its own rollouts.")
     learner_threads: CountOrAuto = key("auto", "Threads of each learner; auto is hardware.num_threads.")
-    all_reduce: Annotated[Literal["coordinator", "gloo"], Name] = key(
-        "coordinator", "How learners sum gradients. gloo connects nodes to each other, without token or TLS."
-    )
     memory_map: bool = key(False, "Keep a learner's observations in a temporary file.", Scope.FLEET)
 
     @model_validator(mode="after")

@@ -10,12 +10,12 @@ from fednode.core.arrays import Arrays
 from fednode.core.contract import Fleet, Metrics, Plan, Shard, Task
 from fednode.core.errors import RunError
 from fednode.core.values import Record, Ticket
+from fednode.workloads.nets.optimiser import Optimiser
 from fednode.workloads.nets.schedules import Pace
 from fednode.workloads.rl import learning
 from fednode.workloads.rl import messages as m
 from fednode.workloads.rl.config import RLConfig
 from fednode.workloads.rl.moments import Moments
-from fednode.workloads.rl.optimiser import Optimiser
 from fednode.workloads.rl.weights import parts
 
 RECENT_EPISODES = 100
@@ -51,7 +51,7 @@ class RLDriver:
         config, training = self.config, self.config.training
         learners = {
             shard: m.LearnerArgs(policy=self.policy, training=training, seed=config.seed, rank=shard.index)
-            for shard in learning.learner_shards(training)
+            for shard in training.learner_shards()
         }
         await fleet.create({**self.actors, **learners})
         return State(

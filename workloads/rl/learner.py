@@ -1,20 +1,20 @@
 """A shard that holds rollouts for the length of an update, and computes gradients on them."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
-import torch
 
 from fednode.core.contract import Context, Nothing
-from fednode.workloads.nets.gloo import Broken, Gloo
+from fednode.workloads.nets.gloo import Gloo
+from fednode.workloads.nets.team import Gradient, Learned, Meeting
+from fednode.workloads.nets.threads import threads
 from fednode.workloads.rl import distributions, losses
 from fednode.workloads.rl import messages as m
+from fednode.workloads.rl.descent import FIGURES, Descent
 from fednode.workloads.rl.experience import Experience, experience_of
 from fednode.workloads.rl.networks import new_net
-from fednode.workloads.rl.optimiser import FIGURES, Descent
 
 
 class Learner:
@@ -43,40 +43,34 @@ class Learner:
         # A new network for fp16, so that its loss scale, which no checkpoint holds, starts alike every time.
         if context.hardware.precision == "fp16":
             self._net = new_net(self._args.policy, context, self._args.training.activation_checkpointing)
-        with self._threads():
+        with threads(self._thread_count):
             self._experience, self._clip_range = experience_of(args, self._args, self._net), args.clip_range
         args.rollouts.clear()  # or memory-mapping them would save nothing
         return m.Tallies(advantages=self._experience.tallies())
 
-    def gradient(self, args: m.GradientArgs, context: Context) -> m.Gradient:
-        with self._threads():
-            return m.Gradient(values=self._gradient(args.weights, args.index, args.advantages))
+    def gradient(self, args: m.GradientArgs, context: Context) -> Gradient:
+        with threads(self._thread_count):
+            return Gradient(values=self._gradient(args.weights, args.index, args.advantages))
 
-    def host_meeting(self, args: Nothing, context: Context) -> m.Meeting:
-        return m.Meeting(host=context.host, port=self._gloo.host(context.host))
+    def host_meeting(self, args: Nothing, context: Context) -> Meeting:
+        return self._gloo.host(context.host)
 
-    def learn(self, args: m.LearnArgs, context: Context) -> m.Learned:
+    def learn(self, args: m.LearnArgs, context: Context) -> Learned:
         """A whole update, alone or with the other ranks of a Gloo group."""
-        if args.meeting is None:
-            return self._update(args.lesson, np.asarray, context)
-        meeting, training = args.meeting, self._args.training
-        try:
-            with self._gloo.joined(
-                meeting.host, meeting.port, self._args.rank, training.learners, context.host, args.meeting_seconds
-            ) as summed:
-                return self._update(args.lesson, summed, context)
-        except Broken as error:
-            return m.Learned(broken=str(error))
+        rank, size = self._args.rank, self._args.training.learners
+        return self._gloo.learn(
+            args.meeting, rank, size, context.host, lambda summed: self._update(args.lesson, summed, context)
+        )
 
-    def _update(self, lesson: m.Lesson, summed: Callable[[np.ndarray], np.ndarray], context: Context) -> m.Learned:
+    def _update(self, lesson: m.Lesson, summed: Callable[[np.ndarray], np.ndarray], context: Context) -> Learned:
         descent = Descent(lesson.optimiser, self._args.training, lesson.rate)
         tallies = summed(self.begin(lesson, context).advantages)
-        with self._threads():
+        with threads(self._thread_count):
             for index, advantages in enumerate(tallies):
                 if not descent.apply(summed(self._gradient(descent.weights, index, advantages))):
                     break
         self._experience = None
-        return m.Learned() if self._args.rank else m.Learned(optimiser=descent.optimiser(), figures=descent.figures())
+        return Learned(optimiser=descent.optimiser(), figures=descent.figures())
 
     def _gradient(self, weights: np.ndarray, index: int, advantages: np.ndarray) -> np.ndarray:
         """This learner's share of a minibatch's gradient, and of its figures."""
@@ -100,12 +94,3 @@ class Learner:
             d_log_std += slopes.log_std
             figures += slopes.figures
         return np.concatenate([d_log_std, net.gradient()[len(d_log_std) :], figures])
-
-    @contextmanager
-    def _threads(self) -> Iterator[None]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(self._thread_count)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)

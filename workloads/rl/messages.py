@@ -5,9 +5,10 @@ from typing import Any, Literal
 import numpy as np
 
 from fednode.core.values import Record
+from fednode.workloads.nets.optimiser import Optimiser
+from fednode.workloads.nets.team import Meeting
 from fednode.workloads.rl.config import Training
 from fednode.workloads.rl.moments import Moments
-from fednode.workloads.rl.optimiser import Optimiser
 
 NATURE_SMALLEST = 36  # pixels a side that the Nature CNN needs
 
@@ -134,27 +135,9 @@ class GradientArgs(Record):
     advantages: np.ndarray  # [3], over all learners
 
 
-class Gradient(Record):
-    values: np.ndarray  # flat, followed by this learner's share of each of `losses.FIGURES`
-
-
-class Meeting(Record):
-    """Where Gloo's ranks find each other."""
-
-    host: str
-    port: int
-
-
 class LearnArgs(Record):
     lesson: Lesson
     meeting: Meeting | None = None
-    meeting_seconds: float = 0.0
-
-
-class Learned(Record):
-    optimiser: Optimiser | None = None  # from the first learner only
-    figures: dict[str, float] = {}  # noqa: RUF012
-    broken: str = ""  # why Gloo failed
 
 
 class EvaluateArgs(Record):

@@ -30,11 +30,7 @@ async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
         env_spec(config),
         env_spec(config, evaluating=True),
     )
-    if training.all_reduce == "gloo" and config.nodes.count != "auto" and config.nodes.count < training.learners:
-        raise InputError(
-            f"gloo needs a node for each of the {training.learners} learners, "
-            f"but nodes.count or --nodes gives {config.nodes.count}"
-        )
+    training.check_nodes(config.nodes)
     described = await fleet.call(Task("describe", spec, env.id), m.Described)
     if (
         evaluation_env != spec

@@ -19,7 +19,7 @@ from fednode.workloads.cfr import sequence_form as form
 from fednode.workloads.cfr.compiling import compile_game
 from fednode.workloads.cfr.game import END
 from fednode.workloads.cfr.games import liars_dice, poker
-from fednode.workloads.cfr.strategy import Strategy
+from fednode.workloads.cfr.strategy import Strategy, normalised
 
 EXPECTED = json.loads(Path(__file__).with_name("expected.json").read_text())
 GAMES = {"kuhn": poker.KUHN, "leduc": poker.LEDUC, "liars_dice": liars_dice.LiarsDice(6)}
@@ -40,7 +40,7 @@ def test_tree_sizes_and_the_uniform_strategy(name):
     game, expected = compiled(name), EXPECTED[name]
     sizes = len(game["turn"]), (game["turn"] == END).sum(), np.bincount(game["sets"][:, 0]).tolist()
     assert sizes == (expected["histories"], expected["terminals"], expected["infosets"])
-    uniform = form.normalised(game["sets"], np.zeros(game["sets"][-1, 2]))
+    uniform = normalised(game["sets"], np.zeros(game["sets"][-1, 2]))
     assert 2 * form.Judge(game).exploitability(uniform) == pytest.approx(expected["uniform_nash_conv"], rel=1e-12)
 
 
@@ -80,7 +80,7 @@ def test_sampled_regrets_are_unbiased_and_baselines_cut_their_variance():
     regrets, tables = np.random.default_rng(0).random(size), np.zeros((5, size))
     for player in (0, 1):
         sides = [form.side_of(game["sets"], game["pairs"], game["worth"], side) for side in (0, 1)]
-        tables[form.POLICY], tables[form.REACH] = form.normalised(game["sets"], regrets), 1
+        tables[form.POLICY], tables[form.REACH] = normalised(game["sets"], regrets), 1
         form.realise(sides[1 - player][0], tables)
         form.gather(sides[player][1], tables)
         form.update(sides[player][0], tables, 0, 1)
@@ -119,8 +119,9 @@ def test_parallel_samplers_converge_like_one(training, bound):
     [
         {"iterations": 400, "iterations_per_step": 2, "shards": 3},
         {"algorithm": "outcome_sampling", "baseline": 0.1, "iterations": 4_000_000, "iterations_per_step": 20_000},
+        {"algorithm": "nfsp", "learners": 2, "iterations": 15_000, "iterations_per_step": 200, "replay_size": 3000},
     ],
-    ids=["full width", "sampling"],
+    ids=["full width", "sampling", "nfsp"],
 )
 def test_nodes_a_kill_and_a_resume_change_nothing(processes, training):
     config = cfr(**training) | {"checkpoint": {"every_seconds": 0.2}}
@@ -132,6 +133,31 @@ def test_nodes_a_kill_and_a_resume_change_nothing(processes, training):
     run.wait()
     again, calm = fednode.resume("run", nodes=1, progress=False), run_here(config)
     assert (result_bytes(again), history(again)) == (result_bytes(calm), history(calm))
+
+
+@pytest.mark.parametrize(("algorithm", "iterations"), [("external_sampling", 4000), ("outcome_sampling", 15_000)])
+def test_walking_a_game_finds_its_equilibrium(algorithm, iterations):
+    game, found = compiled("kuhn"), run_here(cfr("kuhn", algorithm=algorithm, iterations=iterations, compile=False))
+    strategy, names = Strategy(found.result), json.loads(game["names"].tobytes())
+    odds = [strategy.probabilities(name)[action] for name, actions in names for action in actions]
+    assert form.Judge(game).exploitability(np.array([1, 1, *odds])) < 0.04
+
+
+def test_a_game_too_large_to_compile_is_sampled_and_played():
+    config = cfr({"kind": "liars_dice", "sides": 30}, algorithm="outcome_sampling", iterations=300, compile=False)
+    run = run_here(config)
+    assert run.metrics[-1]["information_sets"] == sum(map(len, Strategy(run.result).players)) > 1000
+    match = use("evaluate", run.path, episodes=200)
+    assert -1 < match["interval_low"] < match["mean_value"] < match["interval_high"] < 1
+
+
+@pytest.mark.slow
+def test_a_second_start_compiles_nothing(processes):
+    config, loud = processes.config(cfr(iterations=10)), {"NUMBA_DEBUG_CACHE": "1", "FEDNODE_CACHE": "cache"}
+    processes.start("run", config, "--nodes=0", env=loud).ends()
+    (game,) = Path("cache/games").iterdir()
+    written, output = game.stat().st_mtime_ns, processes.start("run", config, "--nodes=0", env=loud).ends()
+    assert "data loaded" in output and "data saved" not in output and game.stat().st_mtime_ns == written
 
 
 def test_a_strategy_is_looked_up_exported_compared_and_played(monkeypatch, capsys):
@@ -177,7 +203,9 @@ class Pennies:
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        (cfr({"kind": "liars_dice", "sides": 30}), r"the game has about \S+ histories"),
+        (cfr({"kind": "liars_dice", "sides": 30}), r"the game has about \S+ histories.*training.compile=false"),
+        (cfr(algorithm="outcome_sampling", compile=False, baseline=0.1), "need the compiled game"),
+        (cfr(hidden=[8]), "training.hidden does not apply to cfr_plus"),
         (cfr("kuhn", shards=2), "public chance events split it into 1"),
         (cfr(baseline=0.1), "training.baseline does not apply to cfr_plus"),
         (cfr("leduk"), "did you mean leduc"),

@@ -7,6 +7,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from fednode.core.finished import mean_with_interval
+from fednode.workloads.nets.optimiser import Optimiser
 from fednode.workloads.rl import environments, losses, targets, weights
 from fednode.workloads.rl import messages as m
 from fednode.workloads.rl.config import Training
@@ -14,7 +15,6 @@ from fednode.workloads.rl.distributions import Categorical
 from fednode.workloads.rl.learner import Learner
 from fednode.workloads.rl.moments import Moments
 from fednode.workloads.rl.networks import shapes_of
-from fednode.workloads.rl.optimiser import Optimiser
 from fednode.workloads.rl.policy import ActorCritic
 
 

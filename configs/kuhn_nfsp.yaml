@@ -1,0 +1,3 @@
+workload: cfr
+game: kuhn
+training: {algorithm: nfsp, iterations: 300000}

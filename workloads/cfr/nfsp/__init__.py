@@ -1,0 +1,1 @@
+"""Neural Fictitious Self-Play (Heinrich and Silver, 2016)."""

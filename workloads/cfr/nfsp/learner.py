@@ -1,0 +1,102 @@
+"""A shard that holds its share of both players' replay buffers and reservoirs, and learns from them."""
+
+from typing import Self
+
+import numpy as np
+import torch
+
+from fednode.core import seeds
+from fednode.core.contract import Context, Nothing
+from fednode.workloads.cfr.nfsp import messages as m
+from fednode.workloads.cfr.nfsp.network import networks_of
+from fednode.workloads.nets.buffers import Buffer
+from fednode.workloads.nets.gloo import Gloo, Summed
+from fednode.workloads.nets.optimiser import Stepper
+from fednode.workloads.nets.team import Gradient, Learned, Meeting
+
+
+class Learner:
+    def __init__(self, args: m.LearnerArgs, context: Context) -> None:
+        self._args, self._training, self._gloo = args, args.agent.training, Gloo()
+        self._nets, training = networks_of(args.agent, context), args.agent.training
+        replay, reservoir = (-(-size // training.learners) for size in (training.replay_size, training.reservoir_size))
+        self._buffers = [  # one for each network
+            *(Buffer(replay, moves=np.zeros(3, np.int32), rewards=np.zeros((), np.float32)) for _ in range(2)),
+            *(Buffer(reservoir, moves=np.zeros(2, np.int32)) for _ in range(2)),
+        ]
+        self._batches: list[torch.Tensor] = []
+
+    @classmethod
+    def create(cls, args: m.LearnerArgs, context: Context) -> Self:
+        return cls(args, context)
+
+    @classmethod
+    def restore(cls, args: m.LearnerArgs, snapshot: m.Buffers, context: Context) -> Self:
+        learner = cls(args, context)
+        for buffer, saved in zip(learner._buffers, snapshot.arrays, strict=True):
+            buffer.load(saved)
+        return learner
+
+    def snapshot(self, context: Context) -> m.Buffers:
+        return m.Buffers(arrays=[buffer.saved() for buffer in self._buffers])
+
+    def remember(self, args: m.Experience, context: Context) -> Nothing:
+        rng = seeds.generator(self._args.agent.seed, "reservoir", args.episode, self._args.rank)
+        for part in args.parts:
+            for player in (0, 1):
+                own = part.players == player
+                self._buffers[player].append(moves=part.moves[own], rewards=part.rewards[own])
+                self._buffers[2 + player].offer(rng, moves=part.moves[own & part.responding, :2])
+        return Nothing()
+
+    def begin(self, args: m.Lesson, context: Context) -> Nothing:
+        """Draw all the lesson's batches, and compute their targets."""
+        nets, training, rank = self._nets, self._training, self._args.rank
+        rng = seeds.generator(self._args.agent.seed, "batches", args.episode, rank)
+        shape = (args.steps, (training.batch_size + rank) // training.learners)
+        drawn = [buffer.sample(rng, shape) for buffer in self._buffers]
+        moves = nets.tensor(np.stack([part["moves"][..., :2] for part in drawn], 1)).long()  # [steps, nets, batch, 2]
+        following, targets = (
+            nets.tensor(np.stack([part["moves"][..., 2] for part in drawn[:2]], 1)).long(),
+            nets.tensor(np.stack([part["rewards"] for part in drawn[:2]], 1)),
+        )
+        layers = [layer[:2] for layer in nets.layers(args.optimiser.weights)]
+        with nets.computing():
+            for target, sets in zip(targets, following, strict=True):
+                target += nets.forward(layers, sets).amax(2).masked_fill(sets < 0, 0)
+        shares = nets.tensor(
+            np.array([bool(len(buffer)) / training.batch_size for buffer in self._buffers], np.float32)
+        )
+        self._batches = [moves[..., 0], moves[..., 1:], targets, shares.expand(args.steps, -1)]
+        return Nothing()
+
+    def gradient(self, args: m.GradientArgs, context: Context) -> Gradient:
+        with self._nets.computing():
+            return Gradient(values=self._gradient(args.weights, args.index))
+
+    def host_meeting(self, args: Nothing, context: Context) -> Meeting:
+        return self._gloo.host(context.host)
+
+    def learn(self, args: m.Lesson, context: Context) -> Learned:
+        def update(summed: Summed) -> Learned:
+            self.begin(args, context)
+            stepper, losses = Stepper(args.optimiser, self._training.learning_rate), np.zeros(len(m.FIGURES))
+            with self._nets.computing():
+                for index in range(args.steps):
+                    values = summed(self._gradient(stepper.weights, index))
+                    stepper.step(values[: -len(losses)])
+                    losses += values[-len(losses) :] / args.steps
+            return Learned(optimiser=stepper.optimiser(), figures=dict(zip(m.FIGURES, losses.tolist(), strict=True)))
+
+        return self._gloo.learn(args.meeting, self._args.rank, self._training.learners, context.host, update)
+
+    def _gradient(self, weights: np.ndarray, index: int) -> np.ndarray:
+        """This learner's share of the gradient, and of `FIGURES`."""
+        sets, actions, targets, shares = (part[index] for part in self._batches)
+        layers = [layer.requires_grad_() for layer in self._nets.layers(weights)]
+        values, logits = self._nets.forward(layers, sets).chunk(2)
+        errors = (values.gather(2, actions[:2])[..., 0] - targets).square()
+        surprise = -logits.log_softmax(2).gather(2, actions[2:])[..., 0]
+        losses = (torch.cat([errors, surprise]).sum(1) * shares).view(2, 2).mean(1)
+        gradients = torch.autograd.grad(losses.sum(), layers)
+        return torch.cat([*(part.flatten() for part in gradients), losses.detach()]).cpu().numpy()

@@ -1,0 +1,67 @@
+"""The arguments and results of NFSP's tasks."""
+
+import numpy as np
+
+from fednode.core.arrays import Arrays
+from fednode.core.values import Blob, Record
+from fednode.workloads.cfr.config import Training
+from fednode.workloads.nets.optimiser import Optimiser
+from fednode.workloads.nets.team import Meeting
+
+FIGURES = ("value_loss", "policy_loss")
+
+
+class Agent(Record):
+    game: Blob
+    training: Training
+    seed: int
+
+
+class Weights(Record):
+    values: np.ndarray
+
+
+class Acting(Record):
+    agent: Agent
+    weights: np.ndarray
+
+
+class PlayArgs(Acting):
+    episodes: int
+    epsilon: float
+    seed: int
+
+
+class Played(Record):
+    """One row for each decision."""
+
+    players: np.ndarray
+    moves: np.ndarray  # [decisions, 3]: the information set, the action, and the player's next set or -1
+    rewards: np.ndarray
+    responding: np.ndarray  # whether the best response made it
+
+
+class LearnerArgs(Record):
+    agent: Agent
+    rank: int
+
+
+class Buffers(Record):
+    arrays: list[Arrays]
+
+
+class Experience(Record):
+    parts: list[Played]
+    episode: int
+
+
+class Lesson(Record):
+    optimiser: Optimiser  # whose weights serve as the target network throughout
+    steps: int
+    episode: int
+    meeting: Meeting | None = None
+
+
+class GradientArgs(Record):
+    weights: np.ndarray
+    index: int

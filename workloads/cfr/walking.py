@@ -1,0 +1,112 @@
+"""Monte Carlo CFR on a game's own states. It is hundreds of times slower than `sampling`, but needs no tree."""
+
+import itertools
+import json
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fednode.core.contract import Context
+from fednode.core.errors import InputError
+from fednode.workloads.cfr import messages as m
+from fednode.workloads.cfr.compiling import moves_at
+from fednode.workloads.cfr.game import CHANCE, END, Game
+
+Row = tuple[int, str, tuple[str, ...]]  # an information set's player, name and actions
+
+
+def encoded(rows: Sequence[Row]) -> np.ndarray:
+    return np.frombuffer(json.dumps(rows).encode(), np.uint8)
+
+
+def rows_of(names: np.ndarray) -> dict[Row, int]:
+    """Where each row's actions begin in the tables."""
+    rows = [(player, name, tuple(actions)) for player, name, actions in json.loads(names.tobytes())]
+    return dict(zip(rows, itertools.accumulate((len(row[2]) for row in rows), initial=0), strict=False))
+
+
+class _Entry:
+    def __init__(self, regrets: list[float]) -> None:
+        self.regrets, self.gains, self.sums = regrets, [0.0] * len(regrets), [0.0] * len(regrets)
+
+    def policy(self) -> list[float]:
+        positive = [max(regret + gain, 0.0) for regret, gain in zip(self.regrets, self.gains, strict=True)]
+        total = sum(positive)
+        return [share / total if total else 1 / len(positive) for share in positive]
+
+
+class Walker:
+    """`external` and `outcome` follow the kernels of the same names. Both return the value for `player`."""
+
+    def __init__(self, game: Game[Any], args: m.WalkArgs) -> None:
+        self.entries: dict[Row, _Entry] = {}
+        self._game, self._args, self._rows, self._rng = game, args, rows_of(args.names), random.Random(args.seed)
+
+    def external(self, state: Any, player: int) -> float:
+        state, turn = self._past_chance(state)
+        if turn == END:
+            return self._game.payoff(state) * (1 - 2 * player)
+        actions, entry = self._entry(state, turn)
+        policy = entry.policy()
+        if turn != player:
+            _add(entry.sums, policy)
+            return self.external(self._game.after(state, self._rng.choices(actions, policy)[0]), player)
+        values = [self.external(self._game.after(state, action), player) for action in actions]
+        expected = sum(odds * value for odds, value in zip(policy, values, strict=True))
+        _add(entry.gains, [value - expected for value in values])
+        return expected
+
+    def outcome(self, state: Any, player: int, reach: float = 1.0) -> float:
+        state, turn = self._past_chance(state)
+        if turn == END:
+            return self._game.payoff(state) * (1 - 2 * player)
+        actions, entry = self._entry(state, turn)
+        policy, explores = entry.policy(), self._args.training.exploration * (turn == player)
+        mixed = [(1 - explores) * odds + explores / len(actions) for odds in policy]
+        taken = self._rng.choices(range(len(actions)), mixed)[0]
+        following = self._game.after(state, actions[taken])
+        value = self.outcome(following, player, reach * mixed[taken] if turn == player else reach) / mixed[taken]
+        if turn == player:
+            _add(entry.gains, [((move == taken) - policy[taken]) * value / reach for move in range(len(actions))])
+        else:
+            _add(entry.sums, [odds / reach for odds in policy])
+        return policy[taken] * value
+
+    def _past_chance(self, state: Any) -> tuple[Any, int]:
+        while (turn := self._game.turn(state)) == CHANCE:
+            outcomes, chances = zip(*moves_at(self._game, state, turn), strict=True)
+            state = self._game.after(state, self._rng.choices(outcomes, chances)[0])
+        return state, turn
+
+    def _entry(self, state: Any, turn: int) -> tuple[tuple[str, ...], _Entry]:
+        actions = tuple(move for move, _ in moves_at(self._game, state, turn))
+        row = (turn, self._game.knowledge(state), actions)
+        if row not in self.entries:
+            at = self._rows.get(row)
+            known = [0.0] * len(actions) if at is None else self._args.regrets[at : at + len(actions)].tolist()
+            self.entries[row] = _Entry(known)
+        return actions, self.entries[row]
+
+
+def _add(totals: list[float], amounts: Sequence[float]) -> None:
+    totals[:] = [total + amount for total, amount in zip(totals, amounts, strict=True)]
+
+
+def walk(args: m.WalkArgs, context: Context) -> m.Walked:
+    game = args.game.make(context)
+    walker = Walker(game, args)
+    traverse = walker.external if args.training.algorithm == "external_sampling" else walker.outcome
+    try:
+        for traversal in range(2 * args.iterations):
+            traverse(game.start(), traversal % 2)
+    except RecursionError:
+        raise InputError("the game lasts too many moves to be walked; the limit is about 900") from None
+    if args.iterations and not walker.entries:
+        raise InputError("the game has no decision in it")
+    return m.Walked(
+        names=encoded(list(walker.entries)),
+        regrets=np.array([gain for entry in walker.entries.values() for gain in entry.gains]),
+        sums=np.array([amount for entry in walker.entries.values() for amount in entry.sums]),
+    )

@@ -1,0 +1,44 @@
+"""Gradient steps on a flat vector of weights. They run wherever the summed gradient is: a learner or the driver."""
+
+import math
+
+import numpy as np
+
+from fednode.core.values import Record
+
+EPSILON = 1e-5
+
+
+class Optimiser(Record):
+    weights: np.ndarray
+    first: np.ndarray  # moments of the gradient
+    second: np.ndarray
+    steps: int
+
+    @classmethod
+    def at(cls, weights: np.ndarray) -> "Optimiser":
+        return cls(weights=weights, first=np.zeros_like(weights), second=np.zeros_like(weights), steps=0)
+
+
+class Stepper:
+    """The arithmetic of torch's Adam and RMSprop. It changes a copy of `start`."""
+
+    def __init__(self, start: Optimiser, rate: float, max_norm: float | None = None, rule: str = "adam") -> None:
+        self.weights, self._first, self._second = start.weights.copy(), start.first.copy(), start.second.copy()
+        self._steps, self._rate, self._max_norm, self._rule = start.steps, rate, max_norm or math.inf, rule
+
+    def step(self, gradient: np.ndarray) -> None:
+        squares = np.square(gradient)
+        shrink = min(1.0, self._max_norm / (math.sqrt(squares.sum()) + 1e-6))
+        self._steps += 1
+        if self._rule == "rmsprop":
+            self._second += 0.01 * (shrink**2 * squares - self._second)
+            self.weights -= self._rate * shrink * gradient / (np.sqrt(self._second) + EPSILON)
+        else:
+            self._first += 0.1 * (shrink * gradient - self._first)
+            self._second += 0.001 * (shrink**2 * squares - self._second)
+            spread = np.sqrt(self._second) / math.sqrt(1 - 0.999**self._steps) + EPSILON
+            self.weights -= self._rate / (1 - 0.9**self._steps) * self._first / spread
+
+    def optimiser(self) -> Optimiser:
+        return Optimiser(weights=self.weights, first=self._first, second=self._second, steps=self._steps)
