@@ -15,7 +15,7 @@ import threadpoolctl
 
 from fednode import sizing
 from fednode.coordinator import folder as names
-from fednode.coordinator import plot
+from fednode.coordinator import plot, steplog
 from fednode.coordinator.blobs import BlobStore
 from fednode.coordinator.folder import RunFolder
 from fednode.coordinator.loop import RunLoop
@@ -24,12 +24,14 @@ from fednode.core import experiment, modules, numerics
 from fednode.core.address import ANY_LOCAL_PORT, Address
 from fednode.core.config import Config
 from fednode.core.contract import Memory, Plan
-from fednode.core.errors import InputError, RunInterrupted
+from fednode.core.errors import InputError, RunError, RunInterrupted
+from fednode.core.resources import Meter
 from fednode.core.trust import Trust
+from fednode.local import LocalNodes
 from fednode.node import host
 from fednode.progress import showing_progress
 from fednode.results import Run
-from fednode.services import Services
+from fednode.services import Services, serving_http
 from fednode.threads import LoopThread
 
 log = logging.getLogger(__name__)
@@ -46,12 +48,16 @@ class Launch:
     out: Path | None = None
     nodes: int | None = None
     listen: Address | None = None  # if given, no node is started
-    http: Address = ANY_LOCAL_PORT
+    http: Address | None = ANY_LOCAL_PORT
+    stay: bool = False  # keep serving HTTP once the run has finished or failed, until a signal
     trust: Trust = field(default_factory=Trust)
     progress: bool = False
     force: bool = False
     resuming: bool = False
     watchers: tuple[Watcher, ...] = ()
+    memory: int | None = None  # bytes that the run's estimate must fit in, if fewer than are available
+    cancel: threading.Event = field(default_factory=threading.Event)  # interrupts the run in mid-step
+    on_local_nodes: Callable[[LocalNodes], None] = lambda nodes: None
 
 
 def conduct(config: Config, launch: Launch) -> Run:
@@ -62,22 +68,57 @@ def conduct(config: Config, launch: Launch) -> Run:
     if launch.listen is None and (reason := config.turns_away("")):
         raise InputError(f"{reason}, so --nodes does not apply; use --listen")
     path = launch.out or Path("runs", f"{config.workload}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    status = Status()
+    with ExitStack() as lasting:
+
+        def serve_http() -> None:
+            from fednode.coordinator import web
+
+            if launch.http:
+                lasting.enter_context(serving_http(web.serve(status, launch.http, launch.trust)))
+
+        try:
+            _conduct(config, launch, path, status, serve_http)
+        except RunError as error:
+            if launch.stay and status.phase == "failed":
+                log.error("%s", error)
+                stay(status)
+            raise
+        if launch.stay:
+            stay(status)
+    return Run(path)
+
+
+def stay(status: Status) -> None:
+    """Wait for a signal, so that what has ended can still be looked at."""
+    signals, meter = list[None](), Meter()
+    status.nodes.clear()
+    with _on_signals(lambda: signals.append(None)):
+        log.info("%s; still serving until Ctrl-C or SIGTERM", status.phase)
+        while not signals:
+            status.usage = meter.sample()
+            time.sleep(0.2)
+
+
+def _conduct(config: Config, launch: Launch, path: Path, status: Status, serve_http: Callable[[], None]) -> None:
     with ExitStack() as stack:
         folder = RunFolder(path)
         stack.callback(folder.close)
-        config, status = _settle(config, launch, folder), Status()
-        if folder.stored and _is_finished(folder) and not experiment.lengthened(folder.stored, config):
-            log.info("%s has finished already", path)
-            return Run(path)
+        config = _settle(config, launch, folder)
         if folder.record:
             status.recall(folder.record)
+        if folder.stored and _is_finished(folder) and not experiment.lengthened(folder.stored, config):
+            log.info("%s has finished already", path)
+            if launch.stay:
+                status.recall_finished(config, folder.record, steplog.read_rows(path))
+                serve_http()
+            return
         status.note_numerics("coordinator", "coordinator", numerics.describe())
         for watcher in (*launch.watchers, *([showing_progress] if launch.progress else [])):
             stack.enter_context(watcher(status, path))
-        _run(config, launch, folder, status)
+        _run(config, launch, folder, status, serve_http)
         if config.output.plot and status.plan:
             plot.draw_curves(path, status.plan)
-    return Run(path)
 
 
 def _is_finished(folder: RunFolder) -> bool:
@@ -96,11 +137,12 @@ def _settle(config: Config, launch: Launch, folder: RunFolder) -> Config:
     return sizing.resolve_nodes(sizing.resolve_hardware(config, local), launch.nodes, local)
 
 
-def _run(config: Config, launch: Launch, folder: RunFolder, status: Status) -> None:
+def _run(config: Config, launch: Launch, folder: RunFolder, status: Status, serve_http: Callable[[], None]) -> None:
     assert config.nodes.count != "auto"
     fingerprints = modules.fingerprints(config.references(), config.module_path)
     here = 0 if launch.listen else 1 if launch.nodes == 0 else config.nodes.count
-    budget = sizing.Budget(host.available_memory(), here, max(1, config.hardware.parallel_clients))
+    available = min(filter(None, (host.available_memory(), launch.memory)))
+    budget = sizing.Budget(available, here, max(1, config.hardware.parallel_clients))
 
     def admit(plan: Plan) -> Plan:
         if not launch.force:
@@ -119,13 +161,13 @@ def _run(config: Config, launch: Launch, folder: RunFolder, status: Status) -> N
             # A restart must not wait for nodes that died with the coordinator.
             workers = services.listen(launch.listen, launch.trust, 1 if folder.record else config.nodes.count)
         else:
-            workers = services.in_process() if launch.nodes == 0 else services.start_nodes()
-        services.serve_http(launch.http, launch.trust)
+            workers = services.in_process() if launch.nodes == 0 else services.start_nodes(launch.on_local_nodes)
+        serve_http()
         stack.enter_context(threadpoolctl.threadpool_limits(1, user_api="blas"))
-        _drive(RunLoop(config, folder, blobs, workers, status, admit), status, folder.path)
+        _drive(RunLoop(config, folder, blobs, workers, status, admit), status, folder.path, launch.cancel)
 
 
-def _drive(loop: RunLoop, status: Status, path: Path) -> None:
+def _drive(loop: RunLoop, status: Status, path: Path, cancel: threading.Event) -> None:
     """The first signal stops the run with a checkpoint; a second gives up the step under way."""
     thread, ended, signals = LoopThread("driver"), threading.Event(), list[float]()
 
@@ -143,6 +185,8 @@ def _drive(loop: RunLoop, status: Status, path: Path) -> None:
     try:
         with _on_signals(interrupt):
             while not ended.wait(0.1):
+                while cancel.is_set() and len(signals) < 2:
+                    interrupt()
                 if signals and (status.plan is None or len(signals) > 2):  # in a download, say
                     break
     finally:

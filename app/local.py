@@ -47,9 +47,13 @@ class LocalNodes:
 
     def replace(self, name: str) -> None:
         """Have a frozen node killed and started again."""
+        self.send_signal(name, signal.SIGKILL)
+
+    def send_signal(self, name: str, number: signal.Signals) -> None:
+        """Through the parent, which knows the process behind the name and can reach no other."""
         with self._lock, suppress(OSError, ValueError):
             assert self._parent.stdin
-            self._parent.stdin.write(name.partition(".")[0].encode() + b"\n")
+            self._parent.stdin.write(f"{name.partition('.')[0]} {number.value}\n".encode())
 
     def close(self) -> None:
         with self._lock:

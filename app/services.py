@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import secrets
-from contextlib import ExitStack
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from fednode.coordinator.blobs import BlobStore
 from fednode.coordinator.hub import Hub
@@ -19,7 +21,22 @@ from fednode.proto import fleet_pb2 as pb
 from fednode.proto import wire
 from fednode.threads import LoopThread
 
+if TYPE_CHECKING:
+    from fednode.coordinator.web import Started
+
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def serving_http(start: Coroutine[Any, Any, "Started"]) -> Iterator[Address]:
+    """On a thread of its own, because it may outlast the run."""
+    with closing(LoopThread("http")) as thread:
+        runner, bound = thread.call(start)
+        log.info("metrics at http://%s/metrics", bound)
+        try:
+            yield bound
+        finally:
+            thread.call(runner.cleanup())
 
 
 class Services:
@@ -39,7 +56,7 @@ class Services:
         self._tasks.append(self._thread.spawn(hub.keep_time()))
         return hub
 
-    def start_nodes(self) -> Workers:
+    def start_nodes(self, on_started: Callable[[LocalNodes], None]) -> Workers:
         assert self._config.nodes.count != "auto"
         token = secrets.token_urlsafe()  # other users of this machine can reach its loopback too
         hub, bound = self._serve_grpc(ANY_LOCAL_PORT, Trust(token), self._config.nodes.count, local=True)
@@ -47,6 +64,7 @@ class Services:
         self._undo.callback(nodes.close)
         self._undo.callback(self._dismiss, hub)
         hub.on_silent = nodes.replace
+        on_started(nodes)
         self._tasks.append(self._thread.spawn(hub.keep_time()))
         return hub
 
@@ -57,13 +75,6 @@ class Services:
         workers = InProcess(self._config, Allowed(self._modules, self._config.module_path), self._blobs, self._status)
         self._undo.callback(workers.close)
         return workers
-
-    def serve_http(self, address: Address, trust: Trust) -> None:
-        from fednode.coordinator import web
-
-        runner, bound = self._thread.call(web.serve(self._status, address, trust))
-        self._undo.callback(lambda: self._thread.call(runner.cleanup()))
-        log.info("metrics at http://%s/metrics", bound)
 
     def close(self) -> None:
         self._undo.close()

@@ -71,6 +71,10 @@ def resolve_nodes(config: Config, wanted: int | None, local: bool) -> Config:
     return config.edited("nodes.count", min(count, gpus))
 
 
+class TooLarge(InputError):
+    """A run that is not expected to fit in memory."""
+
+
 @dataclass(frozen=True)
 class Budget:
     available: int  # bytes, before any node was started
@@ -89,7 +93,7 @@ class Budget:
                 *(["use fewer nodes (--nodes)"] if self.nodes > 1 else []),
                 *filter(None, [memory.advice]),
             ]
-            raise InputError(
+            raise TooLarge(
                 f"this run needs about {needed / 1e9:,.1f} GB of memory and {self.available / 1e9:.1f} GB "
                 f"are available; {', or '.join([*changes, 'pass --force to try anyway'])}"
             )

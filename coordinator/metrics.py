@@ -6,11 +6,11 @@ from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fednode.coordinator.status import Status
+from fednode.coordinator.status import NodeStatus, Status
 from fednode.core.resources import Usage
 
 PHASES = ("starting", "running", "finished", "failed", "interrupted")
-SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 90, 300, 1200)
 
 # By their key in `Status.totals`.
 COUNTERS = {
@@ -29,10 +29,15 @@ COUNTERS = {
 def registry_for(status: Status) -> CollectorRegistry:
     registry = CollectorRegistry()
     registry.register(_StatusCollector(status))
-    steps = Histogram("fednode_step_duration_seconds", "Time per step.", buckets=SECONDS, registry=registry)
-    tasks = Histogram("fednode_task_duration_seconds", "Time per task.", buckets=SECONDS, registry=registry)
-    status.on_step.append(lambda row, seconds: steps.observe(seconds))
-    status.on_task.append(lambda job, outcome: tasks.observe(outcome.seconds))
+
+    def histogram(name: str, *labels: str) -> Histogram:
+        return Histogram(
+            f"fednode_{name}_duration_seconds", f"Time per {name}.", labels, buckets=SECONDS, registry=registry
+        )
+
+    spans, tasks = {name: histogram(name) for name in ("step", "checkpoint")}, histogram("task", "function")
+    status.on_span.append(lambda name, start, end: spans[name].observe(end - start) if name in spans else None)
+    status.on_task.append(lambda job, outcome: tasks.labels(job.function).observe(outcome.seconds))
     return registry
 
 
@@ -42,7 +47,8 @@ class _StatusCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._run()
-        yield from self._processes()
+        yield from _usage("coordinator", [], {(): self._status.usage})
+        yield from _nodes(self._status.nodes.copy())
 
     def _run(self) -> Iterator[Metric]:
         status, plan, latest = self._status, self._status.plan, self._status.latest
@@ -57,25 +63,33 @@ class _StatusCollector(Collector):
             yield CounterMetricFamily(f"fednode_{name}", description, status.totals[total])
         if plan is None:
             return
+        about = GaugeMetricFamily("fednode_run_info", "What is being computed.", labels=["workload", "step_unit"])
+        about.add_metric([plan.config.workload, plan.unit], 1)
+        yield about
         yield GaugeMetricFamily("fednode_planned_steps", "The run's length.", plan.steps)
         work = CounterMetricFamily("fednode_work", "Work done, in the workload's unit.", labels=["unit"])
         work.add_metric([plan.work], status.totals["work"])
         yield work
-        figures = GaugeMetricFamily("fednode_figure", "The last value of each figure.", labels=["name"])
+        figures = GaugeMetricFamily("fednode_figure", "The last value of each figure.", labels=["name", "headline"])
         for name, value in latest.items():
             if name not in ("step", "digest") and value is not None:
-                figures.add_metric([name], value)
+                figures.add_metric([name, str(name in plan.headline).lower()], value)
         yield figures
 
-    def _processes(self) -> Iterator[Metric]:
-        nodes = {name: node.usage for name, node in self._status.nodes.copy().items()}
-        yield GaugeMetricFamily("fednode_nodes", "Connected nodes.", len(nodes))
-        yield from _usage("coordinator", [], {(): self._status.usage})
-        yield from _usage("node", ["node"], {(name,): usage for name, usage in nodes.items()})
-        gpu = GaugeMetricFamily("fednode_node_gpu_memory_bytes", "GPU memory in use.", labels=["node"])
-        for name, usage in nodes.items():
-            gpu.add_metric([name], usage.gpu_memory)
-        yield gpu
+
+def _nodes(nodes: dict[str, NodeStatus]) -> Iterator[Metric]:
+    yield GaugeMetricFamily("fednode_nodes", "Connected nodes.", len(nodes))
+    yield from _usage("node", ["node"], {(name,): node.usage for name, node in nodes.items()})
+    gpu = GaugeMetricFamily("fednode_node_gpu_memory_bytes", "GPU memory in use.", labels=["node"])
+    slots = GaugeMetricFamily("fednode_node_slots", "Tasks that a node runs at once.", labels=["node", "device"])
+    tasks = CounterMetricFamily("fednode_node_tasks", "Task results that a node delivered.", labels=["node"])
+    busy = CounterMetricFamily("fednode_node_busy_seconds", "Time that a node spent on those.", labels=["node"])
+    for name, node in nodes.items():
+        gpu.add_metric([name], node.usage.gpu_memory)
+        slots.add_metric([name, node.device], node.slots)
+        tasks.add_metric([name], node.tasks)
+        busy.add_metric([name], node.busy_seconds)
+    yield from (gpu, slots, tasks, busy)
 
 
 def _usage(role: str, labels: list[str], processes: dict[tuple[str, ...], Usage]) -> Iterator[Metric]:

@@ -3,11 +3,12 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from fednode.core import numerics
+from fednode.core.config import Config
 from fednode.core.contract import Plan
 from fednode.core.jobs import Job, Outcome
 from fednode.core.numerics import Numerics
@@ -23,6 +24,8 @@ class NodeStatus:
     device: str
     slots: int
     usage: Usage = field(default_factory=Usage)
+    tasks: int = 0  # results delivered since it joined
+    busy_seconds: float = 0.0  # spent on those
 
 
 class Status:
@@ -61,6 +64,9 @@ class Status:
 
     def task_done(self, job: Job, outcome: Outcome) -> None:
         self.totals["tasks"] += 1
+        if node := self.nodes.get(outcome.node):
+            node.tasks += 1
+            node.busy_seconds += outcome.seconds
         for watcher in self.on_task:
             watcher(job, outcome)
 
@@ -103,3 +109,11 @@ class Status:
             self.inexact(reason, quietly=True)
         self._numerics["coordinator"]["coordinator"] = record["numerics"]["coordinator"]
         self._numerics["nodes"].update(record["numerics"]["nodes"])
+
+    def recall_finished(self, config: Config, record: dict[str, Any], rows: Iterable[Row]) -> None:
+        """Show a run that finished in an earlier start. The totals stay zero: they count this process's work."""
+        for row in rows:
+            self.latest |= row
+        headline = tuple(record.get("headline", record["figures"]))
+        self.plan = Plan(config, record["steps"], record.get("unit", "step"), record.get("work", "work"), headline)
+        self.phase = "finished"

@@ -29,7 +29,7 @@ def run_family(options: NodeOptions, count: int, preload: str, *, owned: bool) -
 
     `preload` is imported before forking, and its `warm_up` called if it has one, so that the nodes share
     the pages of both. An `owned` family ends
-    when its standard input closes, and kills each node whose name it reads there.
+    when its standard input closes, and signals a node for each line `NAME NUMBER` that it reads there.
     """
     gc.disable()  # it would spend a fifth of the import looking at modules
     getattr(importlib.import_module(preload), "warm_up", lambda: None)()
@@ -82,11 +82,12 @@ class _Family:
                 node.close()
                 self.start(index)
 
-    def _obey(self, order: bytes) -> bool:
-        for node in self._nodes.values():
-            if node.name in order.decode().split():
-                node.kill()
-        return bool(order)
+    def _obey(self, orders: bytes) -> bool:
+        for name, number in map(str.split, orders.decode().splitlines()):
+            for node in self._nodes.values():
+                if node.name == name and node.pid and node.is_alive():
+                    os.kill(node.pid, int(number))
+        return bool(orders)
 
     def end(self) -> None:
         for node in self._nodes.values():

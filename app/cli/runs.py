@@ -25,6 +25,7 @@ def run(
     nodes: flags.Nodes = None,
     out: flags.Out = None,
     http: flags.Http = flags.ANY_LOCAL_PORT,
+    stay: flags.Stay = False,
     force: flags.Force = False,
     profile: flags.Profile = False,
     token_file: flags.TokenFile = None,
@@ -32,7 +33,7 @@ def run(
     """Run an experiment on a coordinator and local nodes."""
     from fednode.core.loading import load_config
 
-    launch = _launch(None, http, (token_file,), out=out, nodes=nodes, force=force)
+    launch = _launch(None, http, (token_file,), out=out, nodes=nodes, force=force, stay=stay)
     _conduct(load_config(config, overrides or ()), launch, profile)
 
 
@@ -42,6 +43,7 @@ def coordinator(
     overrides: flags.Overrides = None,
     out: flags.Out = None,
     http: flags.Http = flags.ANY_LOCAL_PORT,
+    stay: flags.Stay = False,
     force: flags.Force = False,
     profile: flags.Profile = False,
     token_file: flags.TokenFile = None,
@@ -53,7 +55,8 @@ def coordinator(
     """Run an experiment on the nodes that join. With the same --out again, it resumes."""
     from fednode.core.loading import load_config
 
-    launch = _launch(listen, http, (token_file, client_tokens, tls_cert, tls_key, tls_ca), out=out, force=force)
+    secrets = (token_file, client_tokens, tls_cert, tls_key, tls_ca)
+    launch = _launch(listen, http, secrets, out=out, force=force, stay=stay)
     _conduct(load_config(config, overrides or ()), launch, profile)
 
 
@@ -63,6 +66,7 @@ def resume(
     nodes: flags.Nodes = None,
     listen: flags.Listen = None,
     http: flags.Http = flags.ANY_LOCAL_PORT,
+    stay: flags.Stay = False,
     force: flags.Force = False,
     profile: flags.Profile = False,
     token_file: flags.TokenFile = None,
@@ -75,7 +79,7 @@ def resume(
     from fednode.api import stored_config
 
     secrets = (token_file, client_tokens, tls_cert, tls_key, tls_ca)
-    launch = _launch(listen, http, secrets, out=run, nodes=nodes, force=force, resuming=True)
+    launch = _launch(listen, http, secrets, out=run, nodes=nodes, force=force, stay=stay, resuming=True)
     _conduct(stored_config(run, overrides or ()), launch, profile)
 
 
