@@ -42,6 +42,7 @@ class RunFleet:
         self._epoch = 0
         self._job_numbers = itertools.count()
         self.next_ticket = 0
+        self.kept: dict[str, arrays.Arrays] = {}
         self._claims: dict[int, _Claim] = {}
         self._shards: dict[Shard, Stored] = {}  # with the arguments they were created from
         self._refusals: Counter[tuple[str, int]] = Counter()
@@ -120,6 +121,12 @@ class RunFleet:
 
     def inexact(self, reason: str) -> None:
         self._status.inexact(reason)
+
+    def show(self, title: str, groups: Mapping[str, Sequence[int]]) -> None:
+        self._status.shown[title] = groups
+
+    def keep(self, name: str, kept: arrays.Arrays) -> None:
+        self.kept[name] = kept
 
     def retain(self, tickets: Iterable[Ticket]) -> list[Blob]:
         """Forget every other ticket. Returns the blobs that tasks and shards still need."""

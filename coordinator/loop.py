@@ -127,6 +127,8 @@ class RunLoop:
                 self._status.totals["rollbacks"] += 1
                 log.warning("the shard %s is lost; rolling back to step %d", lost, self._saved_step or 0)
             else:
+                for name, kept in self._fleet.kept.items():
+                    files.write(self._folder.path / f"{name}.safetensors", arrays.to_bytes(kept))
                 files.write(self._folder.path / names.RESULT, arrays.to_bytes(result))
                 self._record("finished")
                 return

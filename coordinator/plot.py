@@ -1,11 +1,13 @@
-"""The picture of a run's curves."""
+"""The pictures of a run: its curves, and the plan's charts."""
 
 from pathlib import Path
+
+import numpy as np
 
 from fednode.coordinator import folder
 from fednode.coordinator.steplog import read_rows
 from fednode.core import files
-from fednode.core.contract import Plan
+from fednode.core.contract import Bars, Plan
 
 
 def draw_curves(run: Path, plan: Plan) -> None:
@@ -28,4 +30,22 @@ def draw_curves(run: Path, plan: Plan) -> None:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.grid(alpha=0.3)
     with files.replacing(run / folder.CURVES, sync=False) as file:
+        figure.savefig(file, format="png", dpi=110)
+    for name, bars in plan.bars.items():
+        _draw_bars(run / f"{name}.png", bars)
+
+
+def _draw_bars(path: Path, bars: Bars) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    axes, counts = figure.subplots(), np.array(bars.counts)
+    edges = np.arange(len(counts) + 1) - 0.5
+    for tops, own, part in zip(counts.cumsum(1).T, counts.T, bars.parts, strict=True):
+        axes.stairs(tops, edges, baseline=tops - own, fill=True, label=" " + part.replace("$", r"\$"))
+    axes.set(title=bars.title, xlabel=bars.axis, xlim=(edges[0], edges[-1]))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(loc="outside right center", fontsize="small", frameon=False)
+    with files.replacing(path, sync=False) as file:
         figure.savefig(file, format="png", dpi=110)

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +35,7 @@ class Status:
         self.phase = "starting"  # then running, and one of finished, failed, interrupted
         self.plan: Plan | None = None
         self.latest: Row = {}  # each figure's last value
+        self.shown: dict[str, Mapping[str, Sequence[int]]] = {}  # the latest from `Fleet.show`, by title
         self.throughput = 0.0  # the plan's work per second, in the last step
         self.nodes: dict[str, NodeStatus] = {}
         self.queued = 0

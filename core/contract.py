@@ -90,6 +90,12 @@ class Fleet(Protocol):
     def inexact(self, reason: str) -> None:
         """Record that this run may not repeat bit for bit."""
 
+    def show(self, title: str, groups: Mapping[str, Sequence[int]]) -> None:
+        """Tell someone who is watching which numbered things are in which group in this step. Nothing is stored."""
+
+    def keep(self, name: str, kept: Arrays) -> None:
+        """From `finish`: write `NAME.safetensors` beside the result."""
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -100,6 +106,16 @@ class Memory:
     per_task: int = 0
     tasks: int = 1  # the most that can run at once
     advice: str = ""  # which keys make it smaller
+
+
+@dataclass(frozen=True)
+class Bars:
+    """A chart of stacked bars."""
+
+    title: str
+    axis: str  # what a bar stands for
+    parts: Sequence[str]
+    counts: Sequence[Sequence[int]]  # [bars, parts]
 
 
 @dataclass(frozen=True)
@@ -114,6 +130,7 @@ class Plan:
     memory: Memory = Memory()
     inputs: Mapping[str, Any] = field(default_factory=dict)  # recorded; a resumed run must find the same
     log_log: Mapping[str, str] = field(default_factory=dict)  # figures to plot that way, each against another
+    bars: Mapping[str, Bars] = field(default_factory=dict)  # each is drawn as NAME.png
 
 
 class Driver(Protocol[State]):

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fednode.cli import clusters, machine, nodes, results, runs, stress
+from fednode.cli import clusters, machine, nodes, results, runs, stress, ui
 from fednode.core.errors import FednodeError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,7 @@ app.command("eval")(results.evaluate)
 app.command()(results.export)
 app.command()(results.play)
 app.add_typer(machine.bench, name="bench")
+app.add_typer(ui.commands)
 app.add_typer(stress.commands)
 app.add_typer(clusters.commands, name="launch")
 

@@ -1,0 +1,5 @@
+"""The ui command."""
+
+import typer
+
+commands = typer.Typer()
