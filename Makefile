@@ -35,7 +35,7 @@ test-gpu: $(SETUP)
 	$(PYTEST) -m gpu $(PYTEST_ARGS)
 
 $(VENV)/.extras: constraints.txt | $(INSTALLED)
-	$(PIP) envpool open_spiel
+	$(PIP) envpool grafana-foundation-sdk open_spiel playwright ray submitit
 	touch $@
 
 $(VENV)/.linters: constraints.txt | $(INSTALLED)

@@ -16,7 +16,7 @@ from measure import CONFIGS, FEDNODE, Watched, json_lines, print_table, step_end
 
 from fednode.workloads.fl.folding import Fold
 from fednode.workloads.fl.messages import Update
-from fednode.workloads.fl.strategies import FedAvg
+from fednode.workloads.fl.strategies.base import moved
 
 Figures = Iterator[tuple[str, str]]
 
@@ -56,7 +56,7 @@ def folding(scratch: Path, data_dir: str) -> Figures:
         start, fold = time.perf_counter(), Fold()
         for change in changes:
             fold.add(Update(change=change, weight=600, loss_sum=1, trained=600, non_finite=0))
-        FedAvg().update(weights, fold.mean_change())
+        moved(weights, fold.mean_change())
         seconds.append(time.perf_counter() - start)
     yield "folding ten ResNet-18 updates", f"{median(seconds):.3f} s"
 

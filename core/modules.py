@@ -1,15 +1,20 @@
-"""Finding and fingerprinting a user's modules without running them."""
+"""Finding, fingerprinting and importing a user's modules."""
 
 import hashlib
+import importlib
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
-from fednode.core.errors import InputError
+from fednode.core.errors import InputError, suggest
 
 _REFERENCE = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*")
+
+_imported: dict[str, tuple[Path, str]] = {}  # which file, with which fingerprint, this process last ran
 
 
 def is_reference(text: str) -> bool:
@@ -26,6 +31,29 @@ def fingerprints(references: Iterable[str], folders: Sequence[str]) -> dict[str,
 def fingerprint(module: str, folders: Sequence[str]) -> str:
     """SHA-256 of the module's own file, whatever its line endings. What it imports is not covered."""
     return hashlib.sha256(source_of(module, folders).read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+
+def imported(module: str, folders: Sequence[str], fingerprint: str) -> ModuleType:
+    identity = source_of(module, folders), fingerprint
+    if _imported.get(module) != identity:  # a notebook's second run must see an edited file
+        sys.modules.pop(module, None)
+        sys.path[:] = dict.fromkeys([*folders, *sys.path])
+        importlib.invalidate_caches()
+        _imported[module] = identity
+    return importlib.import_module(module)
+
+
+def function_in(module: ModuleType, name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        raise InputError(f"{module.__file__} has no function {name}; {suggest(name, own)}")
+    return function
+
+
+def load(reference: str, folders: Sequence[str]) -> Callable[..., Any]:
+    module, _, name = reference.partition(":")
+    return function_in(imported(module, folders, fingerprint(module, folders)), name)
 
 
 def source_of(module: str, folders: Sequence[str]) -> Path:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from fednode.core.errors import suggest
+from fednode.core.modules import is_reference
 
 Auto = Literal["auto"]
 
@@ -88,13 +89,15 @@ CountOrAuto = Annotated[Count | Auto, Name]
 
 
 def choice(options: Any) -> BeforeValidator:
-    """For a union of sections that differ in `kind`. The bare name means the defaults."""
+    """For a union of sections that differ in `kind`. A bare name means its defaults, and `module:function` is `own`."""
     kinds = {option.model_fields["kind"].default: option for option in get_args(options) or (options,)}
 
     def pick(given: Any) -> Any:
         if isinstance(given, Section):
             return given
         settings = dict(given) if isinstance(given, Mapping) else {"kind": given}
+        if "own" in kinds and isinstance(given, str) and is_reference(given):
+            settings = {"kind": "own", "name": given}
         written = next((settings.pop(name) for name in list(settings) if canonical(name) == "kind"), None)
         if written is None:
             raise ValueError(f"needs a kind: {', '.join(kinds)}")

@@ -1,16 +1,12 @@
 """The user's modules that this node may import."""
 
-import importlib
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from fednode.core import modules
-from fednode.core.errors import InputError, suggest
-
-_imported: dict[str, tuple[Path, str]] = {}  # which file, with which fingerprint, this process last ran
+from fednode.core.errors import InputError
 
 
 class Allowed:
@@ -34,22 +30,11 @@ class Allowed:
                 raise InputError(f"{path} differs from the coordinator's copy of the module {name}")
 
     def module(self, name: str) -> ModuleType:
-        identity = modules.source_of(name, self._folders), self._fingerprint(name)
-        if _imported.get(name) != identity:  # a notebook's second run must see an edited file
-            sys.modules.pop(name, None)
-            sys.path[:] = dict.fromkeys([*self._folders, *sys.path])
-            importlib.invalidate_caches()
-            _imported[name] = identity
-        return importlib.import_module(name)
+        return modules.imported(name, self._folders, self._fingerprint(name))
 
     def load(self, reference: str) -> Callable[..., Any]:
         name, _, attribute = reference.partition(":")
-        module = self.module(name)
-        function: Callable[..., Any] | None = getattr(module, attribute, None)
-        if not callable(function):
-            own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
-            raise InputError(f"{module.__file__} has no function {attribute}; {suggest(attribute, own)}")
-        return function
+        return modules.function_in(self.module(name), attribute)
 
     def _fingerprint(self, name: str) -> str:
         if name not in self._fingerprints:

@@ -10,7 +10,7 @@ from examples import task_context
 from torch import nn
 
 from fednode.core import seeds
-from fednode.workloads.fl import clients, models
+from fednode.workloads.fl import clients, losses, models
 from fednode.workloads.fl.feeds import Feed
 from fednode.workloads.fl.messages import Assignment, Local, ModelSpec
 from fednode.workloads.nets.learner import Learner
@@ -169,9 +169,12 @@ def fused(model, sizes, epochs=2, precision="fp32", device="cpu", capture=None, 
     network, descent = context.cached(spec, lambda: Network(model, shape)), Descent(**{"micro_batch": BATCH} | descent)
     local = Local(descent=descent, batch_size=BATCH, epochs=epochs, steps=None, random_crop=0, random_flip=False)
     work = Assignment(model=spec, local=local, rate=RATE, seed=7, round=3, clients=list(range(len(sizes))))
-    learner = Learner(network, len(sizes), descent, clients.cross_entropy, device, precision, capture)
+    learner = Learner(network, len(sizes), descent, losses.cross_entropy, device, precision, capture)
     weights = {name: value.numpy() for name, value in model.state_dict().items()}
-    return clients.train_group(work, learner, weights, Feed(x, y, holdings, device), context)
+    update = clients.train_group(work, learner, weights, Feed(x, y, holdings, device), context)
+    return update.replace(
+        change={name: update.change[owner] for name, owner in network.owner.items() if owner in update.change}
+    )
 
 
 def assert_agree(update, expected, tolerance=2e-5):

@@ -15,16 +15,17 @@ def evaluate(
     episodes: Annotated[int | None, Option(min=1, max=10**6, help="Default: evaluation.episodes.")] = None,
     gif: Annotated[Path | None, Option(metavar="FILE", help="rl: film the first episode.")] = None,
     against: Annotated[Path | None, Option(metavar="RUN", help="cfr: the opponent. Default: uniform play.")] = None,
+    data: Annotated[Path | None, Option(metavar="PATH", help="fl: test on all of this data instead.")] = None,
     as_json: Annotated[bool, Option("--json", help="For programs.")] = False,
 ) -> None:
     """Measure a run's result."""
     from fednode.using import use
 
-    figures = use("evaluate", run, overrides or (), episodes=episodes, gif=gif, against=against)
+    figures = use("evaluate", run, overrides or (), episodes=episodes, gif=gif, against=against, data=data)
     print(
         json.dumps(figures)
         if as_json
-        else "\n".join(f"{name.replace('_', ' '):<16}{value:.6g}" for name, value in figures.items())
+        else "\n".join(f"{name.replace('_', ' '):<15} {value:.6g}" for name, value in figures.items())
     )
 
 

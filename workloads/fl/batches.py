@@ -62,10 +62,16 @@ def cropped_and_mirrored(images: Tensor, shifts: Tensor, padding: int) -> Tensor
 class Standardiser:
     def __init__(self, model: ModelSpec, device: str) -> None:
         self._mean, self._std = (
-            torch.tensor(values, device=device).view(-1, 1, 1) for values in (model.mean, model.std)
+            torch.tensor(values, device=device).view(-1, *[1] * (len(model.shape) - 1))
+            for values in (model.mean, model.std)
         )
+        self._model = model
 
     def __call__(self, raw: Tensor) -> Tensor:
         """May overwrite `raw`."""
         x = raw.float()
-        return x.sub_(self._mean).div_(self._std) if len(self._mean) else x
+        x = x.sub_(self._mean).div_(self._std) if len(self._mean) else x
+        return x.nan_to_num_() if self._model.fill_missing else x
+
+    def targets(self, labels: Tensor) -> Tensor:
+        return (labels - self._model.target[0]) / self._model.target[1] if self._model.target else labels

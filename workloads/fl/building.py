@@ -13,6 +13,7 @@ from fednode.core.errors import ShareableInputError
 from fednode.core.modules import is_reference
 from fednode.workloads.fl import models
 from fednode.workloads.fl.messages import ModelSpec
+from fednode.workloads.fl.roles import matching
 from fednode.workloads.nets.exclusive import exclusively
 from fednode.workloads.nets.network import Network
 
@@ -31,14 +32,18 @@ def call_users(context: Context, reference: str, **arguments: Any) -> Any:
 
 def new_model(spec: ModelSpec, seed: int, context: Context) -> nn.Module:
     with exclusively(seed):
-        if not is_reference(spec.architecture):
-            return models.build(spec.architecture, spec.shape, spec.classes, spec.norm)
-        model = call_users(context, spec.architecture, shape=spec.shape, classes=spec.classes)
+        if is_reference(spec.architecture):
+            model = call_users(context, spec.architecture, shape=spec.shape, classes=spec.classes)
+        else:
+            model = models.build(spec.architecture, spec.shape, spec.classes, spec.norm)
         if not isinstance(model, nn.Module):
             raise ShareableInputError(f"{spec.architecture} returned a {type(model).__name__}, not an nn.Module")
         if any(map(nn.parameter.is_lazy, model.parameters())):
             model.eval()(torch.zeros(2, *spec.shape))
-        return model.float().cpu()
+    tensors = model.state_dict(keep_vars=True)
+    for name in matching(spec.frozen, tensors, "training.freeze"):
+        tensors[name].requires_grad_(False)
+    return model.float().cpu()
 
 
 def network_for(spec: ModelSpec, context: Context) -> Network:
@@ -62,7 +67,14 @@ def activation_bytes(model: nn.Module, spec: ModelSpec) -> int:
             if not _ABOUT_SHAPES.search(str(error)):
                 raise
             raise ShareableInputError(f"{name} does not fit samples of shape {list(spec.shape)}: {error}") from None
-    if not (isinstance(output, Tensor) and output.dim() == 2 and len(output) == 2 and output.shape[1] >= spec.classes):
+    if spec.target and isinstance(output, Tensor):
+        if output.shape != (2, 1):
+            raise ShareableInputError(
+                f"for 2 samples {name} gives the shape {list(output.shape)}, but regression needs [2, 1]"
+            )
+    elif not (
+        isinstance(output, Tensor) and output.dim() == 2 and len(output) == 2 and output.shape[1] >= spec.classes
+    ):
         found = f"the shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise ShareableInputError(
             f"{name} does not fit the data: for 2 samples it gives {found}, but {spec.classes} classes "

@@ -1,10 +1,9 @@
 """A round as the clients see it: local training, for a group of them at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fednode.core import seeds
@@ -13,22 +12,20 @@ from fednode.core.contract import Context
 from fednode.workloads.fl.batches import Standardiser, cropped_and_mirrored, timetable
 from fednode.workloads.fl.building import network_for
 from fednode.workloads.fl.feeds import Feed
+from fednode.workloads.fl.losses import loss_of
 from fednode.workloads.fl.messages import Assignment, Update
 from fednode.workloads.nets.graphs import capture_for
 from fednode.workloads.nets.learner import Learner
-from fednode.workloads.nets.network import Network
 from fednode.workloads.nets.precision import per_copy
 from fednode.workloads.nets.program import Noise
-
-
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
 
 
 def new_learner(args: Assignment, context: Context) -> Learner:
     network, device = network_for(args.model, context), context.device
     precision, capture = context.hardware.precision, capture_for(device)
-    return Learner(network, len(args.clients), args.local.descent, cross_entropy, device, precision, capture)
+    return Learner(
+        network, len(args.clients), args.local.descent, loss_of(args.model, context), device, precision, capture
+    )
 
 
 def reused_learner(args: Assignment, context: Context) -> Learner:
@@ -40,16 +37,37 @@ def reused_learner(args: Assignment, context: Context) -> Learner:
     return kept[0]
 
 
-def train_group(args: Assignment, learner: Learner, weights: Arrays, feed: Feed, context: Context) -> Update:
+def correct(learner: Learner, proximal: float, variates: Sequence[Mapping[str, np.ndarray]] = ()) -> None:
+    """Set what is added to the gradients: FedProx's pull towards the loaded weights, and each client's variates."""
+    for name, offset in learner.offsets.items():
+        torch.mul(learner.stacks[name], -proximal, out=offset)
+        for own, variate in zip(offset, variates, strict=False):
+            own += torch.tensor(variate[name], device=own.device)
+
+
+def train_group(
+    args: Assignment, learner: Learner, weights: Arrays, feed: Feed, context: Context, fixed: Arrays | None = None
+) -> Update:
+    start = learner.load(weights | (fixed or {}), args.rate)
+    correct(learner, args.local.descent.proximal)
+    counts = train_loaded(args, learner, feed, context)
+    shared = {name: tensor for name, tensor in start.items() if name in weights and tensor.dtype != torch.bool}
+    return _update(learner, shared, np.array([len(held) for held in feed.holdings]), counts.sum(0))
+
+
+def train_loaded(args: Assignment, learner: Learner, feed: Feed, context: Context) -> np.ndarray:
+    """Returns [steps, clients]: the samples that each trained on."""
     local, device, network = args.local, context.device, network_for(args.model, context)
     shuffles = [seeds.generator(args.seed, "shuffle", args.round, client) for client in args.clients]
     noise_seeds = [seeds.derive(args.seed, "dropout", args.round, client) for client in args.clients]
     generators = [torch.Generator(device).manual_seed(seed) for seed in noise_seeds if network.noise]
     table = timetable(feed.holdings, shuffles, local, smallest=2 if network.has_batch_norm else 1)
 
-    start = learner.load(weights, args.rate)
     standardise = Standardiser(args.model, device)
-    indices, labels = feed.place(table.indices), feed.labels(table.indices)
+    indices, labels = feed.place(table.indices), standardise.targets(feed.labels(table.indices))
+    for index, client in enumerate(args.clients if args.faults.kind == "flipped_labels" else ()):
+        if args.faults.afflicts(client):
+            labels[:, index] = args.model.classes - 1 - labels[:, index]  # regression has one "class"
     real = torch.tensor(np.arange(table.indices.shape[2]) < table.counts[..., None], dtype=torch.float32, device=device)
     shifts = None if table.shifts is None else torch.from_numpy(table.shifts).to(device)
     recompute = local.descent.activation_checkpointing
@@ -62,7 +80,7 @@ def train_group(args: Assignment, learner: Learner, weights: Arrays, feed: Feed,
                 raw = cropped_and_mirrored(raw, shifts[batch], local.random_crop)
             noise = [_draw(layer, generators, counts, device) for layer in network.noise]
             learner.step(forward, standardise(raw), labels[batch], real[batch], min(counts) < max(counts), noise)
-    return _update(network, learner, start, np.array([len(held) for held in feed.holdings]), table.counts.sum(0))
+    return table.counts
 
 
 def _draw(layer: Noise, generators: Sequence[torch.Generator], counts: list[int], device: str) -> Tensor:
@@ -75,16 +93,10 @@ def _draw(layer: Noise, generators: Sequence[torch.Generator], counts: list[int]
     return masks.div_(layer.keep)
 
 
-def _update(
-    network: Network, learner: Learner, start: dict[str, Tensor], held: np.ndarray, trained: np.ndarray
-) -> Update:
+def _update(learner: Learner, start: dict[str, Tensor], held: np.ndarray, trained: np.ndarray) -> Update:
     """The group's weighted mean is taken here, so that one update travels however many clients there are."""
     copies = len(held)
-    changes = {
-        name: stack[:copies].sub_(start[name]).float()
-        for name, stack in learner.stacks.items()
-        if stack.dtype != torch.bool
-    }
+    changes = {name: learner.stacks[name][:copies].sub_(tensor).float() for name, tensor in start.items()}
     losses = learner.loss_sums[:copies]
     # A sum is finite only if its terms are, and is the cheapest way to ask.
     totals = [
@@ -101,7 +113,7 @@ def _update(
                 change.masked_fill_(per_copy(shares == 0, change), 0)
             means[name] = change.mul_(per_copy(shares, change)).sum(0).contiguous().cpu().numpy()
     return Update(
-        change={name: means[owner] for name, owner in network.owner.items() if owner in means},
+        change=means,
         weight=int(weights.sum()),
         loss_sum=float(losses.cpu().numpy()[finite].sum(dtype=np.float64)),
         trained=int(trained[finite].sum()),

@@ -5,20 +5,31 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from fednode.core.config import Config, locate
+from fednode.core.config import Config, Evaluation, locate
 from fednode.core.errors import suggest
 from fednode.core.modules import is_reference
 from fednode.core.operations import Typical
-from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, Scope, Section, canonical, choice, key
-from fednode.workloads.fl.partitions import Iid, Partition
-from fednode.workloads.fl.selection import Random, Selection
-from fednode.workloads.fl.strategies import FedAvg, Strategy
+from fednode.core.schema import Auto, Count, CountOrAuto, KeyProblem, Name, Scope, Section, canonical, choice, key
+from fednode.workloads.fl.aggregation import Aggregation, Mean
+from fednode.workloads.fl.combinations import rules
+from fednode.workloads.fl.compression import Compression, Uncompressed
+from fednode.workloads.fl.data.reading import OneOrMany, Reading, Table
+from fednode.workloads.fl.faults import Faults, NoFaults
+from fednode.workloads.fl.partitions import ByColumn, Iid, Partition
+from fednode.workloads.fl.privacy import Privacy
+from fednode.workloads.fl.selectors import Selection
+from fednode.workloads.fl.selectors.blind import Random
+from fednode.workloads.fl.strategies import Strategy
+from fednode.workloads.fl.strategies.asynchronous import FedAsync, FedBuff
+from fednode.workloads.fl.strategies.averaging import FedAvg
 from fednode.workloads.nets.settings import NetTraining
 
 MODELS = ("simple_cnn", "light_cnn", "lenet", "mlp", "resnet18", "mobilenet_v2")
 DATASETS = ("fashion_mnist", "mnist", "cifar10", "cifar100", "fashion_mnist_sample", "synthetic", "private")
+LOSSES = ("auto", "cross_entropy", "mse", "mae")
+METRICS = ("f1", "auc", "mae", "r2")
 MAX_CLIENTS = 10**8
 MAX_PER_ROUND = 10**6
 MAX_LOCAL_PASSES = 10**6  # epochs or steps
@@ -29,10 +40,13 @@ def _built_in(name: str, known: tuple[str, ...]) -> str | None:
     return {option.replace("_", ""): option for option in known}.get(canonical(name).replace("_", ""))
 
 
-def _model(name: str) -> str:
-    if found := _built_in(name, MODELS) or (is_reference(name) and name):
-        return found
-    raise ValueError(f"cannot be {name}, which is not module:function; {suggest(canonical(name), MODELS)}")
+def _name_or_reference(known: tuple[str, ...]) -> AfterValidator:
+    def check(name: str) -> str:
+        if found := _built_in(name, known) or (is_reference(name) and name):
+            return found
+        raise ValueError(f"cannot be {name}, which is not module:function; {suggest(canonical(name), known)}")
+
+    return AfterValidator(check)
 
 
 class Synthetic(Section):
@@ -50,7 +64,8 @@ def _dataset(given: Any) -> Any:
         if found := _built_in(given, DATASETS) or ((is_reference(given) or set(given) & set("./")) and given):
             return found
         raise ValueError(
-            f"cannot be {given}, which is no path or module:function; {suggest(canonical(given), DATASETS)}"
+            f"cannot be {given}, which is no path (write ./NAME for a folder) or module:function; "
+            + suggest(canonical(given), DATASETS)
         )
     if not isinstance(given, str | Mapping | Synthetic):
         raise ValueError(f"is {given!r:.40}, but should be a name, a path or module:function")
@@ -75,23 +90,40 @@ Range = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], BeforeValidator(_pa
 PositiveRange = Annotated[tuple[PositiveFloat, PositiveFloat], BeforeValidator(_pair), AfterValidator(_ordered)]
 
 
+Side = Annotated[int, Field(gt=0, le=4096)]
+Patterns = Annotated[
+    tuple[str, ...], BeforeValidator(lambda given: [*map(str, given if isinstance(given, list | tuple) else [given])])
+]
+
+
 class Training(NetTraining):
     spellings: ClassVar[Mapping[str, str]] = {"epochs": "rounds"}
 
-    model_architecture: Annotated[str, AfterValidator(_model)] = key("simple_cnn", "A name, or module:function.")
+    model_architecture: Annotated[str, _name_or_reference(MODELS)] = key("simple_cnn", "A name, or module:function.")
     norm: Annotated[Literal["batch", "group"], Name] = key("batch", "The normalisation of resnet18 and mobilenet_v2.")
     dataset: Annotated[str | Synthetic, BeforeValidator(_dataset)] = key(
-        "fashion_mnist", "A name, the path of an .npz file, or module:function."
+        "fashion_mnist", "A name; the path of an .npz file, a table or a folder of images; or module:function."
     )
     data_dir: str | None = key(None, "A folder that already holds the data set's original files.", Scope.FLEET)
-    normalize: bool = key(True, "Standardise each channel of images by the training set's statistics.")
+    task: Annotated[Literal["classification", "regression"], Name] = key("classification", "What a label is.")
+    table: Table = Table()
+    image_size: Annotated[tuple[Side, Side], BeforeValidator(_pair)] | None = key(
+        None, "A folder's images are scaled and cropped to this height and width."
+    )
+    freeze_transforms: bool = key(False, "Accept one draw of a Dataset's random transforms.")
+    loss: Annotated[str, _name_or_reference(LOSSES)] = key("auto", "cross_entropy, mse, mae or module:function.")
+    initial_weights: str | None = key(None, "A .safetensors file or a run folder to start from.", Scope.FLEET)
+    freeze: Patterns = key((), "Layers or weights that never change, by name; * stands for any text.")
+    personal: Patterns = key((), "Layers or weights that each client keeps for itself.")
+    optimizer: Annotated[Literal["sgd", "adam"], Name] = key("sgd", "The clients'. It starts afresh each round.")
+    normalize: bool = key(True, "Standardise image channels, table columns and regression targets.")
     random_crop: int = key(0, "Pad training images by this many pixels and crop them back at random.", ge=0, le=256)
     random_flip: bool = key(False, "Mirror half of the training images.")
     rounds: Count = key(10, "The length of the run.", Scope.LENGTH)
     local_epochs: Count = key(1, "Passes over a client's samples in a round.", le=MAX_LOCAL_PASSES)
     local_steps: Count | None = key(None, "A fixed number of batches instead of epochs.", le=MAX_LOCAL_PASSES)
     batch_size: Count = key(64, "Samples in a client's gradient step.", le=2**31)
-    learning_rate: float = key(0.01, "Of the clients' SGD.", ge=0)
+    learning_rate: float = key(0.01, "The clients'.", ge=0)
     momentum: float = key(0.0, "Of the clients' SGD; it starts from zero each round.", ge=0, lt=1)
     weight_decay: float = key(0.0, "The L2 penalty's factor.", ge=0)
     fuse: CountOrAuto = key("auto", "The most clients trained as one network, in one task.")
@@ -104,12 +136,16 @@ class Training(NetTraining):
 
 
 class Clients(Section):
-    count: Count | None = key(None, "Default: the file's nodes.count, else 10.", le=MAX_CLIENTS)
-    per_round: Count | None = key(None, "Clients whose updates a round wants. Default: all.")
-    partition: Partition = key(Iid(), "How samples are dealt out: iid, dirichlet or labels.")
+    count: Annotated[Annotated[Count, Field(le=MAX_CLIENTS)] | Auto | None, Name] = key(
+        None, "Default: the file's nodes.count, else 10. With by_column, auto: as many as the data names."
+    )
+    per_round: CountOrAuto | None = key(None, "Clients whose updates a round wants. Default: all.")
+    partition: Partition = key(Iid(), "How samples are dealt out.")
     selection: Selection = key(Random(), "How a round's clients are chosen.")
+    faults: Faults = key(NoFaults(), "Clients that work against the model.")
+    watts: float = key(5.0, "What a client draws while it trains, for the modelled energy.", ge=0)
     quorum: Count | None = key(None, "With private data: how many must answer. Default: all.", Scope.FLEET)
-    holdout: float = key(0.2, "The share of a private file kept for testing if it has no test part.", gt=0, lt=1)
+    holdout: float = key(0.2, "The share kept for testing, of data that has no test part.", gt=0, lt=1)
     devices: Annotated[Literal["instant", "servers", "laptops", "phones", "mixed"], Name] = key(
         "instant", "A profile of the clients' training speeds."
     )
@@ -129,37 +165,64 @@ class Network(Section):
     latency_range: Range | None = key(None, "Milliseconds, one way; replaces the profile's range.")
     bandwidth_range: PositiveRange | None = key(None, "Mbit/s; replaces the profile's range.")
     packet_loss: float | None = key(None, "The share of packets lost; replaces the profile's.", ge=0, le=0.99)
+    joules_per_mb: float = key(1.0, "What a client spends on moving data, for the modelled energy.", ge=0)
     realtime: bool = key(False, "Also wait each round's virtual time out.", Scope.FLEET)
 
 
+class FLEvaluation(Evaluation):
+    metrics: Annotated[tuple[Annotated[str, _name_or_reference(METRICS)], ...], OneOrMany] = key(
+        (), "Further figures: f1, auc, mae, r2 or module:function."
+    )
+    per_client: bool = key(False, "Also test each client on samples like its own.")
+    validation: float = key(0.0, "The share of training samples held out to choose best.safetensors.", ge=0, lt=1)
+    patience: Count | None = key(None, "Stop after this many evaluations without a lower validation loss.")
+    target_accuracy: float | None = key(None, "Report the rounds and virtual time that it takes.", ge=0, le=1)
+
+
 class FLConfig(Config):
+    evaluation: FLEvaluation = FLEvaluation()
     training: Training = Training()
     clients: Clients = Clients()
     strategy: Strategy = key(FedAvg(), "How updates become the next model.")
+    aggregation: Aggregation = key(Mean(), "How a step's updates are combined.")
+    compression: Compression = key(Uncompressed(), "Of the clients' uploads.")
+    privacy: Privacy = Privacy()
     network: Network = Network()
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         """Fill in the clients now, while `nodes.count` is still the file's."""
         clients, training = self.clients, self.training
-        count = clients.count or (10 if self.nodes.count == "auto" else self.nodes.count)
-        per_round = clients.per_round or count
+        named = training.table.client and "partition" not in clients.model_fields_set and not self.private
+        partition = ByColumn() if named else clients.partition
+        count = None if clients.count == "auto" else clients.count
+        usual = "auto" if partition.kind == "by_column" else 10 if self.nodes.count == "auto" else self.nodes.count
+        per_round = (count or usual) if clients.per_round in (None, "auto") else clients.per_round
+        if clients.quorum and not self.private:
+            raise KeyProblem("clients.quorum", "is for training.dataset: private; simulated clients are never lost")
+        if partition != Iid() and (self.private or isinstance(training.dataset, Synthetic)):
+            raise KeyProblem("clients.partition", "does not apply: private and synthetic data are not dealt out")
+        if self.private and training.fuse not in ("auto", 1):
+            raise KeyProblem("training.fuse", "must be 1 with private data, where each client is its own node")
+        alone = self.private or (clients.count is None and usual != "auto")
+        vars(self)["training"] = training.model_copy(update={"fuse": 1} if training.fuse == "auto" and alone else {})
+        filled = {"count": count or usual, "per_round": per_round, "partition": partition}
+        vars(self)["clients"] = clients.model_copy(update=filled)
+        if self.clients.count != "auto":
+            self._check_counts()
+        for broken, name, problem in rules(self):
+            if broken:
+                raise KeyProblem(name, problem)
+        return self
+
+    def _check_counts(self) -> None:
+        clients, count, per_round = self.clients, self.client_count, self.per_round
         if per_round > count:
             raise KeyProblem("clients.per_round", f"is {per_round}, but clients.count is {count}")
         if math.ceil(per_round * clients.over_selection) > MAX_PER_ROUND:
             raise KeyProblem("clients.per_round", f"is {per_round:,}; a round can invite at most {MAX_PER_ROUND:,}")
-        if clients.quorum and not self.private:
-            raise KeyProblem("clients.quorum", "is for training.dataset: private; simulated clients are never lost")
         if (clients.quorum or 0) > per_round:
             raise KeyProblem("clients.quorum", f"is {clients.quorum}, but a round has {per_round} clients")
-        if clients.partition != Iid() and (self.private or isinstance(training.dataset, Synthetic)):
-            raise KeyProblem("clients.partition", "does not apply: private and synthetic data are not dealt out")
-        if self.private and training.fuse not in ("auto", 1):
-            raise KeyProblem("training.fuse", "must be 1 with private data, where each client is its own node")
-        fuse = 1 if training.fuse == "auto" and (self.private or clients.count is None) else training.fuse
-        vars(self)["training"] = training.model_copy(update={"fuse": fuse})
-        vars(self)["clients"] = clients.model_copy(update={"count": count, "per_round": per_round})
-        return self
 
     @property
     def private(self) -> bool:
@@ -167,20 +230,43 @@ class FLConfig(Config):
 
     @property
     def client_count(self) -> int:
-        assert self.clients.count is not None
+        assert isinstance(self.clients.count, int), "resolved once the data is read"
         return self.clients.count
 
     @property
     def per_round(self) -> int:
-        assert self.clients.per_round is not None
+        assert isinstance(self.clients.per_round, int)
         return self.clients.per_round
 
+    @property
+    def per_step(self) -> int:
+        """The updates that go into one step of the server."""
+        if not isinstance(self.strategy, FedAsync | FedBuff):
+            return self.per_round
+        return min(10, -(-self.per_round // 2)) if self.strategy.buffer == "auto" else self.strategy.buffer
+
+    @property
+    def reading(self) -> Reading:
+        training = self.training
+        return Reading(
+            seed=self.seed,
+            regression=training.task == "regression",
+            table=training.table,
+            image_size=training.image_size,
+            freeze_transforms=training.freeze_transforms,
+            holdout=self.clients.holdout,
+            validation=self.evaluation.validation,
+        )
+
     def references(self) -> list[str]:
-        named = (self.training.model_architecture, self.training.dataset)
-        return [name for name in named if isinstance(name, str) and is_reference(name)]
+        training, choices = self.training, (self.strategy, self.clients.selection)
+        named = (training.model_architecture, training.dataset, training.loss, *self.evaluation.metrics)
+        own = [getattr(choice, "name", None) for choice in choices]
+        return [name for name in (*named, *own) if isinstance(name, str) and is_reference(name)]
 
     def typical(self) -> Typical:
-        return Typical(f"{self.training.model_architecture} training step", self.training.batch_size, self.per_round)
+        copies = self.clients.per_round if isinstance(self.clients.per_round, int) else 1
+        return Typical(f"{self.training.model_architecture} training step", self.training.batch_size, copies)
 
     def turns_away(self, client: str) -> str:
         if self.private:
@@ -193,6 +279,7 @@ class FLConfig(Config):
         paths = {
             "training.dataset": dataset if is_path else None,
             "training.data_dir": self.training.data_dir,
+            "training.initial_weights": self.training.initial_weights,
             "clients.trace": self.clients.trace,
         }
         for name, path in paths.items():

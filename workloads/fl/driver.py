@@ -1,134 +1,127 @@
 """The rounds of federated learning."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from fednode.core import seeds
 from fednode.core.arrays import Arrays
 from fednode.core.contract import Fleet, Metrics, Plan, Task
-from fednode.core.errors import RunError
-from fednode.core.values import Blob, Record
+from fednode.core.values import Blob
 from fednode.workloads.fl import messages as m
-from fednode.workloads.fl.config import FLConfig
-from fednode.workloads.fl.folding import Fold, check_update
-from fednode.workloads.fl.populations import Population
-from fednode.workloads.fl.world import World
-from fednode.workloads.nets.schedules import Pace
+from fednode.workloads.fl.evaluation import diverged, evaluated
+from fednode.workloads.fl.flights import buffered_step
+from fednode.workloads.fl.harvest import Harvest
+from fednode.workloads.fl.privacy import Accountant
+from fednode.workloads.fl.reports import Reports
+from fednode.workloads.fl.state import Model, State
+from fednode.workloads.fl.strategies.asynchronous import Asynchronous
+from fednode.workloads.fl.study import Study
+from fednode.workloads.fl.world import Played
 
-
-class State(Record):
-    round: int  # how many are done
-    weights: Blob
-    virtual_time: float
-    pace: Pace
+MOST_SHOWN = 1000
 
 
 @dataclass(frozen=True)
 class FederatedDriver:
     plan: Plan
-    config: FLConfig
-    population: Population
-    world: World
-    model: m.ModelSpec
-    local: m.Local
-    fuse: int
+    study: Study
     horizon: int
-    evaluation_batch: int
+    saved: Arrays  # weights to start from
+    accountant: Accountant | None
 
     async def init(self, fleet: Fleet) -> State:
-        build = Task("build", m.BuildArgs(model=self.model, seed=self.config.seed), "initial weights")
-        return State(round=0, weights=(await fleet.call(build, m.Built)).weights, virtual_time=0.0, pace=Pace())
+        study, roles = self.study, self.study.roles
+        build = Task("build", m.BuildArgs(model=study.model, seed=study.config.seed), "initial weights")
+        weights = await fleet.read((await fleet.call(build, m.Built)).weights) | self.saved
+        parts = roles.shared, (*roles.profile.frozen, *roles.personal)
+        shared, fixed = (fleet.share({name: weights[name] for name in names}) for names in parts)
+        return State(model=Model(shared=shared, fixed=fixed, kept={}), moments=fleet.share({}))
 
     async def step(self, state: State, fleet: Fleet) -> tuple[State, Metrics]:
-        config, training, number = self.config, self.config.training, state.round + 1
-        weights = await fleet.read(state.weights)
+        study, config, training, began = self.study, self.study.config, self.study.config.training, state.virtual_time
         rate = training.learning_rate * training.schedule.factor_at(state.round, self.horizon, state.pace)
+        harvest = Harvest(study, await fleet.read(state.model.shared), await fleet.read(state.moments))
+        collect = buffered_step if isinstance(config.strategy, Asynchronous) else _synchronous_step
+        state, played, figures = await collect(study, state, harvest, rate, fleet)
 
-        start, online = self.world.online(state.virtual_time)
-        wanted = math.ceil(config.per_round * config.clients.over_selection - 1e-9)
-        invited = config.clients.selection.select(online, wanted, seeds.generator(config.seed, "select", number))
-        work = self._samples_to_train(self.population.sizes(invited))
-        played = self.world.play(number, start, invited, work, sum(array.nbytes for array in weights.values()))
-
-        fold, tasks = Fold(), self._training_tasks(state, played.answered, rate)
-        async for update in self.population.gather(fleet, tasks, m.Update, partial(check_update, weights)):
-            fold.add(update)
+        fold = harvest.fold
         if fold.non_finite and not fold.trained:
-            raise _diverged(number, "every update is non-finite")
-        if config.network.realtime:
-            await fleet.pause(start + played.seconds - state.virtual_time)
-
-        figures: Metrics = {}
-        state = state.replace(round=number, virtual_time=start + played.seconds)
+            raise diverged(state.round + 1, "every update is non-finite")
+        state = harvest.moved(state.replace(round=state.round + 1), played.answered, fleet).replace(
+            total_bytes=state.total_bytes + played.bytes_down + played.bytes_up, energy=state.energy + played.joules
+        )
         if fold.trained:
-            figures["train_loss"] = loss = fold.loss_sum / fold.trained
-            moved = fleet.share(config.strategy.update(weights, fold.mean_change()))
-            state = state.replace(weights=moved, pace=training.schedule.observe(state.pace, loss))
-        if config.evaluation.due(number, self.done(state)):
-            figures |= await self._evaluate(state, fleet)
+            figures["train_loss"] = fold.loss_sum / fold.trained
+            state = state.replace(pace=training.schedule.observe(state.pace, figures["train_loss"]))
+        fleet.show(
+            "clients", {name: getattr(played, name)[:MOST_SHOWN].tolist() for name in ("answered", "dropped", "late")}
+        )
+        if config.network.realtime:
+            await fleet.pause(state.virtual_time - began)
+
+        if config.evaluation.due(state.round, self.done(state)):
+            state, measured = await evaluated(study, state, fleet)
+            figures |= measured
+        if self.accountant:
+            figures["epsilon"] = self.accountant.epsilon(state.round)
         figures |= {"virtual_time": state.virtual_time, "learning_rate": rate, "samples": fold.trained}
-        return state, figures | played.figures(fold.lost) | {"clients_non_finite": fold.non_finite}
+        figures |= {
+            "total_bytes": state.total_bytes,
+            "energy_joules": state.energy,
+            "clients_non_finite": fold.non_finite,
+        }
+        return state, figures | played.figures(fold.lost) | state.history.figures(config.client_count)
 
     def done(self, state: State) -> bool:
-        return state.round >= self.config.training.rounds
+        config = self.study.config
+        return state.round >= config.training.rounds or state.progress.waited >= (
+            config.evaluation.patience or math.inf
+        )
 
     async def finish(self, state: State, fleet: Fleet) -> Arrays:
-        await self.population.hand_over(fleet, state.weights)
-        return await fleet.read(state.weights)
-
-    def _samples_to_train(self, sizes: np.ndarray) -> np.ndarray:
-        local = self.local
-        return sizes * local.epochs if local.steps is None else np.minimum(sizes, local.batch_size) * local.steps
-
-    def _training_tasks(self, state: State, clients: np.ndarray, rate: float) -> Iterator[Task]:
-        """Clients of like size share a task, so that little of it is padding."""
-        sizes = self.population.sizes(clients)
-        ranked = clients[np.argsort(-sizes, kind="stable")][: np.count_nonzero(sizes)]
-        for group in np.array_split(ranked, -(-len(ranked) // self.fuse)) if len(ranked) else ():
-            args = m.TrainArgs(
-                model=self.model,
-                weights=state.weights,
-                local=self.local,
-                rate=rate,
-                seed=self.config.seed,
-                round=state.round + 1,
-                clients=group.tolist(),
-                samples=self.population.training_samples(group),
+        study, model = self.study, state.model
+        result = await self._whole(model, fleet)
+        if study.config.evaluation.validation:
+            fleet.keep("best", await self._whole(state.progress.best or model, fleet))
+        if study.roles.personal:
+            layers = {client: await self._personal(model, client, fleet) for client in sorted(model.kept)}
+            fleet.keep(
+                "personal", {f"{client}/{name}": array for client, own in layers.items() for name, array in own.items()}
             )
-            holder = self.population.holder(int(group[0]))
-            who = (holder or f"client {group[0]}") + (f" and {len(group) - 1} more" if len(group) > 1 else "")
-            yield Task("train", args, f"round {args.round}, {who}", client=holder)
 
-    async def _evaluate(self, state: State, fleet: Fleet) -> Metrics:
-        tasks = (
-            Task(
-                "evaluate",
-                m.EvaluateArgs(model=self.model, weights=state.weights, batch_size=self.evaluation_batch, samples=part),
-                f"round {state.round}, {holder or f'part {index}'}",
-                client=holder,
-            )
-            for index, (holder, part) in enumerate(self.population.test_parts())
-        )
-        loss_sum, correct, samples = 0.0, 0, 0
-        async for score in self.population.gather(fleet, tasks, m.Score, _check_score):
-            if score:
-                loss_sum += score.loss_sum
-                correct, samples = correct + score.correct, samples + score.samples
-        if not math.isfinite(loss_sum):
-            raise _diverged(state.round, "the test loss is not finite")
-        return {"test_loss": loss_sum / samples, "test_accuracy": correct / samples}
+        async def model_for(client: int) -> Blob:
+            return fleet.share(study.roles.state_dict(result | await self._personal(model, client, fleet)))
 
+        await study.population.hand_over(fleet, model_for)
+        return result
 
-def _check_score(score: m.Score) -> None:
-    if not 0 <= score.correct <= score.samples > 0:
-        raise ValueError("its counts are impossible")
+    async def _personal(self, model: Model, client: int, fleet: Fleet) -> Arrays:
+        own = await fleet.read(model.kept[client]) if client in model.kept else {}
+        return {name: own[name] for name in self.study.roles.personal if name in own}
+
+    async def _whole(self, model: Model, fleet: Fleet) -> Arrays:
+        """Personal weights are the mean of the clients', weighted by samples: a start for one who is new."""
+        weights, clients = await fleet.read(model.fixed) | await fleet.read(model.shared), sorted(model.kept)
+        sizes, means = self.study.population.sizes(np.array(clients, int)), Arrays()
+        for client, size in zip(clients, sizes, strict=True) if self.study.roles.personal else ():
+            for name, array in (await self._personal(model, client, fleet)).items():
+                means[name] = means.get(name, 0) + array * (size / sizes.sum())
+        for name, mean in means.items():
+            weights[name] = np.asarray(mean if weights[name].dtype.kind == "f" else np.rint(mean), weights[name].dtype)
+        return self.study.roles.state_dict(weights)
 
 
-def _diverged(number: int, symptom: str) -> RunError:
-    return RunError(
-        f"the run diverged in round {number}: {symptom}; lower training.learning_rate or set training.max_grad_norm"
-    )
+async def _synchronous_step(
+    study: Study, state: State, harvest: Harvest, rate: float, fleet: Fleet
+) -> tuple[State, Played, Metrics]:
+    config, number = study.config, state.round + 1
+    start, online = study.world.online(state.virtual_time)
+    wanted = math.ceil(config.per_round * config.clients.over_selection - 1e-9)
+    invited, state = await study.select(state, online, wanted, number, fleet)
+    played = study.play(state, number, start, invited)
+    tasks = (study.training_task(state, group, rate) for group in study.groups(played.answered))
+    returns: type[m.Update | Reports] = Reports if study.apart else m.Update
+    async for result in study.population.gather(fleet, tasks, returns, harvest.check):
+        harvest.add(result)
+    return state.replace(virtual_time=start + played.seconds), played, {}

@@ -37,7 +37,9 @@ class Feed:
         )
 
     def labels(self, indices: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.y[indices].astype(np.int64)).to(self.device)
+        return torch.from_numpy(self.y[indices].astype(np.float32 if self.y.dtype.kind == "f" else np.int64)).to(
+            self.device
+        )
 
 
 def open_feed(samples: Samples, context: Context) -> Feed:

@@ -6,10 +6,14 @@ import numpy as np
 
 from fednode.core.arrays import Arrays
 from fednode.core.values import Blob, Record
+from fednode.workloads.fl.compression import Compression, Uncompressed
 from fednode.workloads.fl.config import Synthetic
+from fednode.workloads.fl.data.reading import Reading, Vocabulary
+from fednode.workloads.fl.faults import Faults, NoFaults
 from fednode.workloads.nets.settings import Descent
 
-Split = Literal["train", "test"]
+Split = Literal["train", "validation", "test"]
+Sums = tuple[tuple[float, float, float], ...]  # each channel's count, sum and sum of squares, over the training samples
 
 
 class ModelSpec(Record):
@@ -21,6 +25,10 @@ class ModelSpec(Record):
     classes: int
     mean: tuple[float, ...]  # per channel; empty if samples go in as they are
     std: tuple[float, ...]
+    target: tuple[float, float] | None = None  # regression: the mean and deviation that the model's output is in
+    fill_missing: bool = False
+    loss: str = "cross_entropy"
+    frozen: tuple[str, ...] = ()  # patterns
 
 
 class Totals(Record):
@@ -30,8 +38,8 @@ class Totals(Record):
     classes: int
     train: int
     test: int
-    sums: tuple[float, ...]  # per channel, over the training images
-    squares: tuple[float, ...]
+    inputs: Sums = ()
+    targets: Sums = ()
     digest: str
 
 
@@ -56,8 +64,8 @@ class Held(Record):
     """The private data of the node that runs the task."""
 
     split: Split
-    seed: int
-    holdout: float
+    reading: Reading
+    vocabulary: Vocabulary = Vocabulary()  # that all sites agree on
     known: Totals | None = None  # what it was when the run began
 
 
@@ -66,6 +74,7 @@ Samples = Dealt | Generated | Held
 
 class LoadArgs(Record):
     reference: str
+    reading: Reading
 
 
 class Loaded(Record):
@@ -82,6 +91,11 @@ class Profile(Record):
     activation_bytes: int  # per sample
     has_batch_norm: bool
     unfused_because: str
+    tensors: dict[str, tuple[str, tuple[int, ...]]] = {}  # noqa: RUF012  # the type and shape, by `state_dict` name
+    tied: dict[str, str] = {}  # noqa: RUF012  # further names of those tensors
+    trainable: tuple[str, ...] = ()
+    frozen: tuple[str, ...] = ()
+    batch_norms: tuple[str, ...] = ()  # layers
 
 
 class Built(Record):
@@ -118,11 +132,21 @@ class Assignment(Record):
     seed: int
     round: int
     clients: list[int]  # largest first
+    faults: Faults = NoFaults()
+
+
+class Weights(Record):
+    shared: Blob
+    fixed: Blob  # the frozen weights, and the personal ones as a client first gets them
+    personal: tuple[str, ...]
+    kept: list[Blob | None]  # each client's own state, if the task needs it
 
 
 class TrainArgs(Assignment):
-    weights: Blob
+    weights: Weights
     samples: Samples
+    variate: Blob | None = None  # SCAFFOLD's server's
+    compression: Compression = Uncompressed()
 
 
 class Update(Record):
@@ -137,15 +161,30 @@ class Update(Record):
 
 class EvaluateArgs(Record):
     model: ModelSpec
-    weights: Blob
+    weights: Weights
     batch_size: int
     samples: Samples
+    metrics: tuple[str, ...] = ()
+
+
+class Predictions(Record):
+    outputs: np.ndarray
+    targets: np.ndarray
 
 
 class Score(Record):
-    loss_sum: float
-    correct: int
-    samples: int
+    sums: np.ndarray  # [holders, 3]: samples, loss, and right answers or squared error
+    predictions: Predictions | None = None  # for metrics; a site keeps them, and sends `metrics` instead
+    metrics: dict[str, float] = {}  # noqa: RUF012
+
+
+class MeasureArgs(Record):
+    metrics: tuple[str, ...]
+    parts: list[Predictions]
+
+
+class Measured(Record):
+    values: dict[str, float]
 
 
 class KeepArgs(Record):

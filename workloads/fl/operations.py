@@ -8,8 +8,8 @@ import torch
 
 from fednode.core.operations import Operation
 from fednode.workloads.fl import models
-from fednode.workloads.fl.clients import cross_entropy
 from fednode.workloads.fl.config import MODELS
+from fednode.workloads.fl.losses import cross_entropy
 from fednode.workloads.nets.graphs import capture_for
 from fednode.workloads.nets.layers import Pass
 from fednode.workloads.nets.learner import Learner

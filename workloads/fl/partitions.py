@@ -58,5 +58,50 @@ class Labels(Section):
         return owners
 
 
-_Kinds = Iid | Dirichlet | Labels
+class SortedBlocks(Section):
+    """McMahan et al., AISTATS 2017: samples are sorted by label and cut into blocks, which are dealt out."""
+
+    kind: Literal["sorted_blocks"] = "sorted_blocks"
+    per_client: Count = key(2, "How many blocks each client holds.")
+
+    def owners(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
+        blocks, owners = clients * self.per_client, np.empty(len(labels), np.int64)
+        if blocks > len(labels):
+            raise InputError(f"clients.partition makes {blocks:,} blocks, but there are {len(labels):,} samples")
+        dealt = rng.permutation(blocks) % clients
+        owners[np.lexsort((rng.random(len(labels)), labels))] = dealt[np.arange(len(labels)) * blocks // len(labels)]
+        return owners
+
+
+class Quantity(Section):
+    """Labels are alike everywhere, but the clients' shares of the samples are drawn from Dir(alpha)."""
+
+    kind: Literal["quantity"] = "quantity"
+    alpha: float = key(0.5, "Smaller is more uneven.", gt=0)
+
+    def owners(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
+        return Dirichlet(alpha=self.alpha).owners(np.zeros(len(labels)), clients, rng)
+
+
+class ByColumn(Section):
+    """The data names each sample's client: in the column `training.table.client`, or the array `client_train`."""
+
+    kind: Literal["by_column"] = "by_column"
+
+
+def alike(labels: np.ndarray, train_labels: np.ndarray, owners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Owners for test samples, so that each client's labels are in the proportions that it trains on."""
+    if labels.dtype.kind == "f":  # a target goes to the owner of the next higher one
+        order = np.argsort(train_labels, kind="stable")
+        low, high = (np.searchsorted(train_labels[order], labels, side) for side in ("left", "right"))
+        return owners[order[np.minimum(rng.integers(low, np.maximum(high, low + 1)), len(order) - 1)]]
+    dealt = np.empty(len(labels), np.int64)
+    for label in np.unique(labels):
+        samples = rng.permutation(np.flatnonzero(labels == label))
+        among = np.sort(owners[train_labels == label] if label in train_labels else owners)
+        dealt[samples] = among[((np.arange(len(samples)) + rng.random()) * len(among) / len(samples)).astype(int)]
+    return dealt
+
+
+_Kinds = Iid | Dirichlet | Labels | SortedBlocks | Quantity | ByColumn
 Partition = Annotated[_Kinds, choice(_Kinds)]

@@ -2,23 +2,27 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fednode.core import seeds
+from fednode.core import arrays
 from fednode.core.contract import Fleet, Memory, Plan, Task
 from fednode.core.errors import InputError
-from fednode.core.modules import is_reference
 from fednode.workloads.fl import grouping
 from fednode.workloads.fl import messages as m
+from fednode.workloads.fl.census import Census, take_census
 from fednode.workloads.fl.config import FLConfig, Synthetic, Training
-from fednode.workloads.fl.data import datasets, layout
+from fednode.workloads.fl.data import layout
 from fednode.workloads.fl.driver import FederatedDriver
-from fednode.workloads.fl.populations import Partitioned, Population, Synthesised
-from fednode.workloads.fl.sites import find_sites
+from fednode.workloads.fl.own import OwnFunction
+from fednode.workloads.fl.privacy import Accountant
+from fednode.workloads.fl.roles import Roles, roles_of
+from fednode.workloads.fl.saved import saved_weights
+from fednode.workloads.fl.strategies.averaging import FedProx
+from fednode.workloads.fl.study import Study
 from fednode.workloads.fl.traces import Trace, read_trace
 from fednode.workloads.fl.world import World
 from fednode.workloads.nets.settings import Descent
@@ -29,101 +33,102 @@ EVALUATION_BYTES = {"cpu": 4 * 2**20, "cuda": 2**28, "mps": 2**28}  # of activat
 
 
 async def prepare(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -> FederatedDriver:
-    training, device = config.training, config.hardware.device
-    inputs: dict[str, Any] = {}
-    names: list[str] = []
-    population: Population
-    if config.private:
-        population = await find_sites(config, fleet, recalled.get("sites"))
-        parts, names, shared = list(population.totals.values()), list(population.totals), 0
-        inputs["sites"] = {name: totals.model_dump() for name, totals in population.totals.items()}
-    else:
-        population, totals, shared = await _simulated_clients(config, fleet)
-        parts, inputs["data set"] = [totals], totals.digest
-    trace = read_trace(Path(config.clients.trace), config.client_count, names) if config.clients.trace else Trace()
-    model = _model_spec(training, parts)
-    inputs |= {
-        "trace": trace.digest,
-        "model input": model.model_dump(include={"shape", "classes", "mean", "std"}),
-    }
+    strategy, selection, folders = config.strategy, config.clients.selection, config.module_path
+    own_selector = selection.function(folders, "pool") if isinstance(selection, OwnFunction) else None
+    own_strategy = (
+        strategy.function(folders, "weights", "reports", "state") if isinstance(strategy, OwnFunction) else None
+    )
+    census = await take_census(config, fleet, recalled)
+    config, population, model = census.config, census.population, _model_spec(census)
+    training, device, accountant = config.training, config.hardware.device, _accountant(config, fleet)
+    trace = (
+        read_trace(Path(config.clients.trace), config.client_count, census.names) if config.clients.trace else Trace()
+    )
 
     profile = await fleet.call(Task("probe", m.BuildArgs(model=model, seed=config.seed), "the model"), m.Profile)
     _check_model(training, profile)
+    roles = roles_of(config, profile)
+    saved = saved_weights(Path(training.initial_weights), profile) if training.initial_weights else {}
     synthetic = isinstance(training.dataset, Synthetic)  # then all clients are alike, and may be many
     largest = int(population.sizes(np.arange(1 if synthetic else config.client_count)).max())
     batch = min(training.batch_size, largest)
-    fuse, micro_batch = await _group_and_micro_batch(config, fleet, model, profile, batch)
+    fuse, micro_batch = await _group_and_micro_batch(config, fleet, model, roles, batch)
     horizon = training.rounds if training.horizon == "auto" else training.horizon
 
     resolved = training.model_copy(update={"fuse": fuse, "micro_batch": micro_batch, "horizon": horizon})
     config = config.edited("training", resolved)
     group = 1 if profile.unfused_because else min(fuse, config.per_round)
+    evaluation_batch = max(1, EVALUATION_BYTES[device] // profile.activation_bytes)
+    world, local = World(config, trace), _local(config, roles, micro_batch)
+    study = Study(config, population, world, model, roles, local, group, evaluation_batch, own_selector, own_strategy)
+
     on_host = grouping.client_bytes(profile, min(batch, micro_batch)) * group if device == "cpu" else 0
     made = 4 * math.prod(model.shape) * largest * group if synthetic else 0
+    held = 2 * config.per_step if config.aggregation.kind != "mean" or own_strategy else 0
     memory = Memory(
-        shared=shared,
-        driver=10 * profile.weight_bytes,
-        per_task=on_host + made + 5 * profile.weight_bytes,
+        shared=census.shared_bytes,
+        driver=(10 + held + 4 * group * study.apart) * profile.weight_bytes,
+        per_task=on_host + made + (5 + 3 * group * study.apart) * profile.weight_bytes,
         tasks=-(-config.per_round // group),
         advice="lower training.batch_size, training.micro_batch or training.fuse",
     )
-    plan = Plan(
-        config,
-        training.rounds,
-        "round",
-        "samples",
-        ("test_accuracy", "test_loss", "train_loss"),
-        memory,
-        inputs,
+    inputs = {
+        **census.inputs,
+        "trace": trace.digest,
+        "initial weights": arrays.digest(saved),
+        "vocabulary": census.vocabulary.model_dump(),
+        "model": model.model_dump(),
+    }
+    headline = (
+        "test_rmse" if model.target else "test_accuracy",
+        "test_loss",
+        "train_loss",
+        *["epsilon"] * bool(accountant),
     )
-    evaluation_batch = max(1, EVALUATION_BYTES[device] // profile.activation_bytes)
-    local = _local(training, micro_batch)
-    return FederatedDriver(
-        plan, config, population, World(config, trace), model, local, group, horizon, evaluation_batch
+    plan = Plan(config, training.rounds, "round", "samples", headline, memory, inputs, bars=census.bars)
+    return FederatedDriver(plan, study, horizon, saved, accountant)
+
+
+def _accountant(config: FLConfig, fleet: Fleet) -> Accountant | None:
+    privacy, poisson = config.privacy, config.clients.selection.kind == "poisson"
+    if privacy.entropy == "fresh":
+        fleet.inexact("privacy.entropy is fresh")
+    if not privacy.noisy:
+        return None
+    accountant = Accountant(privacy, config.client_count, config.per_round, poisson)
+    log.info(
+        "epsilon will reach %.3g at delta %g%s%s",
+        accountant.epsilon(config.training.rounds),
+        privacy.delta,
+        "; clients.selection=poisson gives a lower one" * (not poisson and config.per_round < config.client_count),
+        ". The noise is seeded, which is for simulation only" * (privacy.entropy == "seeded"),
     )
+    return accountant
 
 
-async def _simulated_clients(config: FLConfig, fleet: Fleet) -> tuple[Population, m.Totals, int]:
-    """With the data set's totals, and its size in bytes."""
-    dataset, count = config.training.dataset, config.client_count
-    if isinstance(dataset, Synthetic):
-        train, test = count * dataset.samples_per_client, dataset.test_samples
-        totals = m.Totals(
-            shape=dataset.shape,
-            classes=dataset.classes,
-            train=train,
-            test=test,
-            sums=(),
-            squares=(),
-            digest="",
-        )
-        return Synthesised(dataset, config.seed), totals, 0
-    if is_reference(dataset):  # a user's function may need torch, so a node calls it
-        blob = (await fleet.call(Task("load", m.LoadArgs(reference=dataset), dataset), m.Loaded)).data
-        arrays = await fleet.read(blob)
-    else:
-        arrays = datasets.load(dataset, config.training.data_dir)
-        blob = fleet.share(arrays, mapped=True)
-    totals = layout.totals(arrays, blob.digest)
-    if count > totals.train:
-        raise InputError(f"clients.count is {count:,}, but {dataset} has only {totals.train:,} training samples")
-    owners = config.clients.partition.owners(arrays["y_train"], count, seeds.generator(config.seed, "partition"))
-    return Partitioned(blob, owners, count, totals.test), totals, blob.size
-
-
-def _model_spec(training: Training, parts: Sequence[m.Totals]) -> m.ModelSpec:
-    shape = parts[0].shape
+def _model_spec(census: Census) -> m.ModelSpec:
+    training, parts, vocabulary = census.config.training, census.totals, census.vocabulary
+    shape, regression = parts[0].shape, training.task == "regression"
     if (training.random_crop or training.random_flip) and len(shape) != 3:
         raise InputError(f"training.random_crop and random_flip need images, but a sample has the shape {list(shape)}")
-    mean, std = layout.statistics(parts) if training.normalize and parts[0].sums else ((), ())
-    classes = max(2, *(part.classes for part in parts))
+    if training.table.fill_missing and not (training.normalize and vocabulary.columns):
+        raise InputError("training.table.fill_missing needs a table, and training.normalize")
+    mean, std = layout.statistics([part.inputs if training.normalize else () for part in parts])
+    for index, (_, category) in enumerate(vocabulary.features if training.normalize else ()):
+        if category:
+            mean[index], std[index] = 0, 1
+    centre, spread = layout.statistics([part.targets for part in parts])
     return m.ModelSpec(
         architecture=training.model_architecture,
         norm=training.norm,
         shape=shape,
-        classes=classes,
-        mean=mean,
-        std=std,
+        classes=1 if regression else max(2, len(vocabulary.classes), *(part.classes for part in parts)),
+        mean=mean.tolist(),
+        std=std.tolist(),
+        target=((centre[0], spread[0]) if training.normalize else (0, 1)) if regression else None,
+        fill_missing=training.table.fill_missing,
+        loss=training.loss if training.loss != "auto" else "mse" if regression else "cross_entropy",
+        frozen=training.freeze,
     )
 
 
@@ -140,9 +145,9 @@ def _check_model(training: Training, profile: m.Profile) -> None:
 
 
 async def _group_and_micro_batch(
-    config: FLConfig, fleet: Fleet, model: m.ModelSpec, profile: m.Profile, batch: int
+    config: FLConfig, fleet: Fleet, model: m.ModelSpec, roles: Roles, batch: int
 ) -> tuple[int, int]:
-    training, device = config.training, config.hardware.device
+    training, device, profile = config.training, config.hardware.device, roles.profile
     micro_batch = training.batch_size if training.micro_batch == "auto" else training.micro_batch
     group = 1 if profile.unfused_because and training.fuse == "auto" else training.fuse
     if group == "auto":
@@ -150,17 +155,26 @@ async def _group_and_micro_batch(
 
     async def fits(clients: int, part: int) -> bool:
         clients = 1 if profile.unfused_because else min(clients, config.per_round)
-        args = m.TrialArgs(model=model, local=_local(training, part).replace(batch_size=batch), clients=clients)
+        args = m.TrialArgs(model=model, local=_local(config, roles, part).replace(batch_size=batch), clients=clients)
         return (await fleet.call(Task("trial", args, f"{clients} clients"), m.Trial)).fits
 
     # A host that runs out of memory kills the process, so there the run's estimate stands in for a trial.
     return (group, micro_batch) if device == "cpu" else await grouping.shrunk_to_fit(training, group, micro_batch, fits)
 
 
-def _local(training: Training, micro_batch: int) -> m.Local:
+def _local(config: FLConfig, roles: Roles, micro_batch: int) -> m.Local:
+    training, strategy = config.training, config.strategy
+    proximal = strategy.mu if isinstance(strategy, FedProx) else 0.0
     shared = training.model_dump(include={"momentum", "weight_decay", "max_grad_norm", "activation_checkpointing"})
     return m.Local(
-        descent=Descent(micro_batch=micro_batch, **shared),
+        descent=Descent(
+            micro_batch=micro_batch,
+            adam=training.optimizer == "adam",
+            proximal=proximal,
+            corrected=tuple(roles.trainable) if proximal or strategy.kind == "scaffold" else (),
+            squares=config.clients.selection.apart or strategy.kind == "own",
+            **shared,
+        ),
         batch_size=training.batch_size,
         epochs=training.local_epochs,
         steps=training.local_steps,

@@ -1,7 +1,7 @@
 """Clients whose data stays on their own nodes."""
 
 import logging
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,9 @@ from fednode.core.contract import Check, Fleet, Lost, Nothing, R, Task
 from fednode.core.errors import InputError
 from fednode.core.values import Blob
 from fednode.workloads.fl.config import FLConfig
+from fednode.workloads.fl.data.reading import Vocabulary, agreed
 from fednode.workloads.fl.messages import Held, KeepArgs, Samples, Split, Totals
+from fednode.workloads.fl.populations import Part
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ REDIAL_SECONDS = 2.5  # within which every waiting node finds a restarted coordi
 class Sites:
     config: FLConfig
     totals: dict[str, Totals]  # in order of name, which is the order of client numbers and of folding
+    vocabulary: Vocabulary
 
     def sizes(self, clients: np.ndarray) -> np.ndarray:
         return np.array([totals.train for totals in self.totals.values()])[clients]
@@ -31,10 +34,13 @@ class Sites:
 
     def training_samples(self, clients: np.ndarray) -> Samples:
         name = self.holder(int(clients[0]))
-        return _held(self.config, "train", self.totals[name])
+        return self._held("train", name)
 
-    def test_parts(self) -> Iterator[tuple[str, Samples]]:
-        return ((name, _held(self.config, "test", totals)) for name, totals in self.totals.items())
+    def parts(self, split: Split, by_client: bool) -> Iterator[Part]:
+        return (Part(self._held(split, name), [client], name) for client, name in enumerate(self.totals))
+
+    def _held(self, split: Split, name: str) -> Held:
+        return Held(split=split, reading=self.config.reading, vocabulary=self.vocabulary, known=self.totals[name])
 
     async def gather(
         self, fleet: Fleet, tasks: Iterable[Task], returns: type[R], check: Check[R]
@@ -42,36 +48,46 @@ class Sites:
         asked = {str(task.client): task for task in tasks}
         quorum = min(self.config.clients.quorum or len(asked), len(asked))
         answers = await _ask(fleet, asked, quorum, returns, check)
-        for name in sorted(asked):
+        for name in asked:
             if name not in answers:
                 log.warning("going on without %s in %s (%s)", name, asked[name].function, asked[name].label)
                 fleet.inexact(f"the client {name} was lost, and rounds went on without it")
             yield answers.get(name)
 
-    async def hand_over(self, fleet: Fleet, weights: Blob) -> None:
-        asked = {name: Task("keep", KeepArgs(weights=weights), client=name) for name in self.totals}
+    async def hand_over(self, fleet: Fleet, model_for: Callable[[int], Awaitable[Blob]]) -> None:
+        asked = {
+            name: Task("keep", KeepArgs(weights=await model_for(client)), client=name)
+            for client, name in enumerate(self.totals)
+        }
         answers = await _ask(fleet, asked, self.config.clients.quorum or len(asked), Nothing)
         for name in sorted(asked.keys() - answers.keys()):
             log.warning("%s is not connected, and did not receive the final model", name)
 
 
-async def find_sites(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any] | None) -> Sites:
+async def find_sites(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -> Sites:
     """A resumed run knows its sites already, and needs only a quorum of them."""
-    if recalled:
-        present = await fleet.clients(config.clients.quorum or len(recalled), list(recalled))
-        if len(present) < len(recalled):
+    if known := recalled.get("sites"):
+        present = await fleet.clients(config.clients.quorum or len(known), list(known))
+        if len(present) < len(known):
             await fleet.pause(REDIAL_SECONDS)
-        return Sites(config, {name: Totals.model_validate(totals) for name, totals in sorted(recalled.items())})
+        totals = {name: Totals.model_validate(own) for name, own in sorted(known.items())}
+        return Sites(config, totals, Vocabulary.model_validate(recalled["vocabulary"]))
     names = await fleet.clients(config.client_count)
     if len(names) > config.client_count:
         raise InputError(f"clients.count is {config.client_count}, but {len(names)} have joined: {', '.join(names)}")
-    asked = {name: Task("describe", _held(config, "train"), client=name) for name in names}
-    totals = dict(sorted((await _ask(fleet, asked, len(names), Totals)).items()))
+
+    async def ask_all(function: str, held: Held, returns: type[R]) -> dict[str, R]:
+        answers = await _ask(fleet, {name: Task(function, held, client=name) for name in names}, len(names), returns)
+        return dict(sorted(answers.items()))
+
+    held = Held(split="train", reading=config.reading)
+    vocabulary = agreed(await ask_all("vocabulary", held, Vocabulary))
+    totals = await ask_all("describe", held.replace(vocabulary=vocabulary), Totals)
     for name in names[1:]:
         if totals[name].shape != totals[names[0]].shape:
             first, other = list(totals[names[0]].shape), list(totals[name].shape)
             raise InputError(f"the samples of {names[0]} have the shape {first}, but those of {name} have {other}")
-    return Sites(config, totals)
+    return Sites(config, totals, vocabulary)
 
 
 async def _ask(
@@ -93,7 +109,3 @@ async def _ask(
         if len(answers) >= quorum:
             return answers
         missing = await fleet.clients(quorum - len(answers), sorted(able - answers.keys()))
-
-
-def _held(config: FLConfig, split: Split, known: Totals | None = None) -> Held:
-    return Held(split=split, seed=config.seed, holdout=config.clients.holdout, known=known)

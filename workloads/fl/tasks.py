@@ -11,18 +11,32 @@ from fednode.core.contract import Context, Nothing
 from fednode.core.errors import is_out_of_memory
 from fednode.workloads.fl import clients, models
 from fednode.workloads.fl import messages as m
-from fednode.workloads.fl.batches import Standardiser
+from fednode.workloads.fl.apart import fixed_weights, train_apart
 from fednode.workloads.fl.building import activation_bytes, call_users, network_for, new_model
-from fednode.workloads.fl.data import layout, private
+from fednode.workloads.fl.data import functions, layout, private
+from fednode.workloads.fl.data.reading import Vocabulary
 from fednode.workloads.fl.feeds import Feed, open_feed
+from fednode.workloads.fl.losses import check_loss, cross_entropy
+from fednode.workloads.fl.roles import matching
+from fednode.workloads.fl.scoring import evaluate, measure
 from fednode.workloads.nets.exclusive import exclusively
-from fednode.workloads.nets.layers import Pass
 from fednode.workloads.nets.learner import Learner
 from fednode.workloads.nets.network import Network
-from fednode.workloads.nets.precision import autocast
 from fednode.workloads.nets.settings import Descent
 
-__all__ = ["build", "describe", "evaluate", "keep", "load", "probe", "train", "trial"]
+__all__ = [
+    "build",
+    "describe",
+    "evaluate",
+    "keep",
+    "load",
+    "measure",
+    "probe",
+    "train",
+    "train_apart",
+    "trial",
+    "vocabulary",
+]
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +45,12 @@ def load(args: m.LoadArgs, context: Context) -> m.Loaded:
     """Call a user's function for a data set."""
     with exclusively(0):
         given = call_users(context, args.reference)
-    return m.Loaded(data=context.share(layout.from_function(given, args.reference), mapped=True))
+    named = functions.named_arrays(given, args.reference, args.reading, context)
+    return m.Loaded(data=context.share(layout.standard(named, args.reference, args.reading), mapped=True))
+
+
+def vocabulary(args: m.Held, context: Context) -> Vocabulary:
+    return private.held_vocabulary(args, context)
 
 
 def describe(args: m.Held, context: Context) -> m.Totals:
@@ -41,7 +60,18 @@ def describe(args: m.Held, context: Context) -> m.Totals:
 def probe(args: m.BuildArgs, context: Context) -> m.Profile:
     per_sample = activation_bytes(new_model(args.model, 0, context), args.model)
     network = network_for(args.model, context)
+    check_loss(args.model, context)
+    frozen = {network.owner[name] for name in matching(args.model.frozen, network.owner, "training.freeze")}
+    frozen |= {name for name, tensor in network.tensors.items() if isinstance(tensor, torch.nn.Parameter)}
     return m.Profile(
+        tensors={
+            name: (str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+            for name, tensor in network.tensors.items()
+        },
+        tied={name: owner for name, owner in network.owner.items() if name != owner},
+        trainable=tuple(network.trainable),
+        frozen=tuple(sorted(frozen - set(network.trainable))),
+        batch_norms=tuple(network.batch_norms),
         weight_bytes=sum(tensor.nbytes for tensor in network.tensors.values()),
         activation_bytes=per_sample,
         has_batch_norm=network.has_batch_norm,
@@ -53,7 +83,10 @@ def trial(args: m.TrialArgs, context: Context) -> m.Trial:
     """Whether a few steps of this size fit the device. Several, so that a graph is captured too."""
     network, size = network_for(args.model, context), args.local.batch_size
     weights = {name: tensor.detach().numpy() for name, tensor in network.tensors.items()}
-    x, y = np.zeros((size, *args.model.shape), np.float32), np.zeros(size, np.int64)
+    x, y = (
+        np.zeros((size, *args.model.shape), np.float32),
+        np.zeros(size, np.float32 if args.model.target else np.int64),
+    )
     feed = Feed(x, y, [np.arange(size)] * args.clients, context.device)
     work = m.Assignment(
         model=args.model,
@@ -79,25 +112,9 @@ def build(args: m.BuildArgs, context: Context) -> m.Built:
 
 
 def train(args: m.TrainArgs, context: Context) -> m.Update:
-    weights, feed = context.read(args.weights), open_feed(args.samples, context)
-    return clients.train_group(args, clients.reused_learner(args, context), weights, feed, context)
-
-
-def evaluate(args: m.EvaluateArgs, context: Context) -> m.Score:
-    device, network, feed = context.device, network_for(args.model, context), open_feed(args.samples, context)
-    weights, stacks = context.read(args.weights), network.allocate(1, device)
-    for name, stack in stacks.items():
-        stack.copy_(torch.tensor(weights[name]))
-    run = Pass(1, {name: stacks[owner] for name, owner in network.owner.items()})
-    standardise, held = Standardiser(args.model, device), feed.holdings[0][None]
-    indices, labels = feed.place(held), feed.labels(held)
-    with torch.no_grad(), network.running(training=False, seed=0, device=device) as forward:
-        with autocast(device, context.hardware.precision):
-            starts = range(0, held.shape[1], args.batch_size)
-            parts = [forward(standardise(feed.take(indices[:, at : at + args.batch_size])), run) for at in starts]
-        logits = torch.cat(parts, 1).float()
-        loss_sum, correct = clients.cross_entropy(logits, labels).sum(), (logits.argmax(-1) == labels).sum()
-    return m.Score(loss_sum=float(loss_sum), correct=int(correct), samples=held.shape[1])
+    weights, fixed = context.read(args.weights.shared), fixed_weights(args.weights, context)
+    feed, learner = open_feed(args.samples, context), clients.reused_learner(args, context)
+    return clients.train_group(args, learner, weights, feed, context, fixed)
 
 
 def keep(args: m.KeepArgs, context: Context) -> Nothing:
@@ -114,7 +131,7 @@ def warm_up() -> None:
         return
     torch.set_num_threads(1)  # which keeps OpenMP from starting
     network = Network(models.simple_cnn((1, 8, 8), 2), (1, 8, 8))
-    learner = Learner(network, 1, Descent(micro_batch=2), clients.cross_entropy)
+    learner = Learner(network, 1, Descent(micro_batch=2), cross_entropy)
     learner.load({name: tensor.detach().numpy() for name, tensor in network.tensors.items()}, rate=0)
     with network.running(training=True, seed=0, device="cpu") as forward:
         learner.step(forward, torch.zeros(1, 2, 1, 8, 8), torch.zeros(1, 2).long(), torch.ones(1, 2), False, [])

@@ -2,8 +2,8 @@
 
 from fednode.core.contract import Workload
 from fednode.workloads.fl.config import FLConfig
-from fednode.workloads.fl.driver import State
 from fednode.workloads.fl.setup import prepare
+from fednode.workloads.fl.state import State
 
 WORKLOAD = Workload(
     FLConfig,
@@ -12,4 +12,5 @@ WORKLOAD = Workload(
     tasks="fednode.workloads.fl.tasks",
     libraries=("torch", "numba"),
     operations="fednode.workloads.fl.operations",
+    tools="fednode.workloads.fl.tools",
 )

@@ -4,9 +4,11 @@ Everything is a function of the seed. Nothing here waits, or looks at real time.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fednode.core import seeds
 from fednode.core.contract import Metrics
@@ -51,6 +53,7 @@ class Played:
     seconds: float
     bytes_down: int
     bytes_up: int
+    joules: float
 
     def figures(self, lost: int) -> Metrics:
         """`lost` of the answers never came, because a real node was gone."""
@@ -75,6 +78,7 @@ class World:
             "speed": config.clients.speed_range or SPEEDS[config.clients.devices],
             "dropout": (config.clients.dropout, config.clients.dropout),
         }
+        self._joules_per_byte = network.joules_per_mb / 1e6
         self._packet_loss = profile.packet_loss if network.packet_loss is None else network.packet_loss
 
     def trait(self, name: str, clients: np.ndarray) -> np.ndarray:
@@ -86,45 +90,52 @@ class World:
             drawn = low * (high / low) ** position if name == "speed" else low + (high - low) * position
         return self._trace.override(name, clients, drawn)
 
-    def online(self, now: float) -> tuple[float, np.ndarray | range]:
-        """The first moment from `now` on at which any client is online, and who is."""
-        if self._clients.availability == 1 and not self._trace.has_windows:
+    def online(self, now: float, busy: Sequence[int] = ()) -> tuple[float, np.ndarray | range]:
+        """The first moment from `now` on at which any client that is not busy is online, and who is."""
+        if self._clients.availability == 1 and not self._trace.has_windows and not busy:
             return now, range(self._count)
-        everyone = np.arange(self._count)
+        everyone = np.delete(np.arange(self._count), list(busy))
         wait, _ = self._presence(everyone, now)
         soonest = wait.min()
         return now + float(soonest), everyone[wait == soonest]
 
-    def play(self, number: int, start: float, invited: np.ndarray, samples: np.ndarray, model_bytes: int) -> Played:
-        """Each invited client fetches the model, trains on its `samples`, and sends an update back."""
+    def durations(self, clients: np.ndarray, samples: np.ndarray, sizes: tuple[int, int]) -> np.ndarray:
+        """[3, clients]: the seconds to download, train and upload, if no packet is lost."""
+        latency, rate = self.trait("latency_ms", clients) / 1e3, self.trait("bandwidth_mbps", clients) * 1e6 / 8
+        return np.array([latency + sizes[0] / rate, samples / self.trait("speed", clients), latency + sizes[1] / rate])
+
+    def play(self, number: int, start: float, invited: np.ndarray, samples: np.ndarray, sizes: ArrayLike) -> Played:
+        """Each invited client fetches the model, trains on its `samples`, and sends an update back.
+
+        `sizes` are the bytes down and up, either of which may differ by client.
+        """
         rng, deadline = seeds.generator(self._seed, "packets", number), self._clients.deadline or math.inf
-        packets = max(1, -(-model_bytes // PACKET_BYTES))
-        resent = rng.negative_binomial(packets, 1 - self._packet_loss, (2, len(invited)))  # down, up
-        moved = model_bytes + resent * PACKET_BYTES
+        payloads = np.broadcast_to(sizes, (2, len(invited)))
+        resent = rng.negative_binomial(np.maximum(1, -(-payloads // PACKET_BYTES)), 1 - self._packet_loss)
+        moved = payloads + resent * PACKET_BYTES
         latency = self.trait("latency_ms", invited) / 1e3
         # A transfer that loses packets also takes one more round trip to repair.
         transfers = latency * (1 + 2 * (resent > 0)) + moved * 8 / (self.trait("bandwidth_mbps", invited) * 1e6)
-        seconds = transfers.sum(0) + samples / self.trait("speed", invited)
+        training = samples / self.trait("speed", invited)
+        seconds = transfers.sum(0) + training
 
         stay = self._presence(invited, start)[1]
         fails = seeds.uniforms(invited, self._seed, "fails", number) < self.trait("dropout", invited)
         dropped = fails | (stay < seconds)
         in_time = np.flatnonzero(~dropped & (seconds <= deadline))
-        first = in_time[np.argsort(seconds[in_time], kind="stable")][: self._per_round]
+        wanted = min(self._per_round, len(invited)) if self._clients.over_selection > 1 else len(invited)
+        first = in_time[np.argsort(seconds[in_time], kind="stable")][:wanted]
         counts = np.isin(np.arange(len(invited)), first)
-        if len(first) == min(self._per_round, len(invited)):
-            length = seconds[first].max()
+        if len(first) == wanted:
+            length = seconds[first].max(initial=0)
         else:  # without a deadline, a dropout is noticed when its update was due
             length = deadline if math.isfinite(deadline) else seconds.max()
         late = ~counts & ~dropped
-        return Played(
-            invited[counts],
-            invited[dropped],
-            invited[late],
-            float(length),
-            int(moved[0].sum()),
-            int(moved[1, counts].sum()),
-        )
+        down, up = int(moved[0].sum()), int(moved[1, counts].sum())
+        # A client that is late or fails is charged for training until the round closes or it leaves.
+        busy = np.clip(np.minimum(stay, length) - transfers[0], 0, training).sum()
+        joules = self._clients.watts * float(busy) + self._joules_per_byte * (down + up)
+        return Played(invited[counts], invited[dropped], invited[late], float(length), down, up, joules)
 
     def _presence(self, clients: np.ndarray, now: float) -> tuple[np.ndarray, np.ndarray]:
         """Seconds until each client is online (0 if it is), and until it then goes offline."""

@@ -1,8 +1,9 @@
 """G copies of a network, each taking its own gradient steps."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -35,6 +36,11 @@ class Learner:
         self._network, self._descent, self._loss = network, descent, loss
         self._device, self._precision = device, precision
         self._velocities = [torch.empty_like(self.stacks[name]) for name in network.trainable if descent.momentum]
+        self._moments = [
+            [torch.empty_like(self.stacks[name]) for _ in range(2)] for name in network.trainable if descent.adam
+        ]
+        self._steps, self.square_sums = torch.zeros(2, copies, device=device)
+        self.offsets = {name: torch.empty_like(self.stacks[name]) for name in descent.corrected}  # the caller's to fill
         self._minus_rate = torch.zeros((), device=device)
         self._scale = LossScale(copies, device) if precision == "fp16" else None
         self._graphs = Graphs(None if network.unfused_because else capture)
@@ -45,7 +51,7 @@ class Learner:
         start = {name: torch.tensor(weights[name], device=self._device) for name in self.stacks}
         for name, stack in self.stacks.items():
             stack.copy_(start[name])
-        for tensor in (*self._velocities, self.loss_sums):
+        for tensor in (*self._velocities, *chain(*self._moments), self._steps, self.loss_sums, self.square_sums):
             tensor.zero_()
         self._minus_rate.fill_(-rate)
         if self._scale:
@@ -53,7 +59,7 @@ class Learner:
         return start
 
     def step(self, forward: Forward, x: Tensor, y: Tensor, real: Tensor, padded: bool, noise: Sequence[Tensor]) -> None:
-        """One step of SGD for the first g copies. `x` is [g, B, ...]; `real` is [g, B], 0 at padding."""
+        """One step for the first g copies. `x` is [g, B, ...]; `real` is [g, B], 0 at padding."""
         self._graphs.run(padded, partial(self._step, forward, padded), [x, y, real, *noise])
 
     def _step(self, forward: Forward, padded: bool, x: Tensor, y: Tensor, real: Tensor, *noise: Tensor) -> None:
@@ -72,6 +78,8 @@ class Learner:
                 found = torch.autograd.grad((losses * shares[:, part]).sum(), weights, allow_unused=True)
             totals = list(map(_add, totals, found)) if totals else list(found)
             self.loss_sums[:copies] += (losses.detach() * real[:, part]).sum(1)
+            if self._descent.squares:
+                self.square_sums[:copies] += (losses.detach().square() * real[:, part]).sum(1)
         with torch.no_grad():
             self._descend(weights, totals)
 
@@ -82,12 +90,18 @@ class Learner:
         return [slice(start, end) for start, end in pairwise(width * part // parts for part in range(parts + 1))]
 
     def _descend(self, weights: list[Tensor], found: list[Tensor | None]) -> None:
-        """The arithmetic of `torch.optim.SGD` and `clip_grad_norm_`. The former imports for two seconds."""
+        """The arithmetic of `clip_grad_norm_` and torch's SGD and Adam. `torch.optim` imports for two seconds."""
         descent = self._descent
         gradients = {index: gradient for index, gradient in enumerate(found) if gradient is not None}
         if self._scale:  # which works in place, and autograd may hand one tensor to two weights
             gradients = {index: gradient.clone() for index, gradient in gradients.items()}
         taken = self._scale.unscale(list(gradients.values())) if self._scale else None
+        for index, name in enumerate(self._network.trainable if self.offsets else ()):
+            if index in gradients and name in self.offsets:
+                offset = self.offsets[name][: len(weights[index])]
+                gradients[index] = gradients[index] + offset.add(weights[index], alpha=descent.proximal)
+        if descent.adam:
+            self._steps[: len(weights[0])] += 1 if taken is None else taken
         if descent.max_grad_norm:
             shrink = (descent.max_grad_norm / (norms(list(gradients.values())) + 1e-6)).clamp(max=1)
             gradients = {index: gradient * per_copy(shrink, gradient) for index, gradient in gradients.items()}
@@ -95,7 +109,9 @@ class Learner:
             weight, rate = weights[index], self._minus_rate
             if descent.weight_decay:
                 change = change.add(weight, alpha=descent.weight_decay)
-            if descent.momentum:
+            if descent.adam:
+                change = self._adam(index, change, taken)
+            elif descent.momentum:
                 velocity = self._velocities[index][: len(weight)]
                 if taken is None:
                     change = torch.add(change, velocity, alpha=descent.momentum, out=velocity)
@@ -103,6 +119,16 @@ class Learner:
                     moved = change.add(velocity, alpha=descent.momentum)
                     change = velocity.copy_(torch.where(per_copy(taken, weight), moved, velocity))
             weight.addcmul_(change, rate if taken is None else per_copy(rate * taken, weight))
+
+    def _adam(self, index: int, gradient: Tensor, taken: Tensor | None) -> Tensor:
+        steps, corrected = per_copy(self._steps[: len(gradient)].clamp(min=1), gradient), []
+        for moments, value, decay in zip(
+            self._moments[index], (gradient, gradient.square()), (0.9, 0.999), strict=True
+        ):
+            moment = moments[: len(gradient)]
+            moment.add_((value - moment) * (1 - decay if taken is None else per_copy((1 - decay) * taken, moment)))
+            corrected.append(moment / -(steps * math.log(decay)).expm1())
+        return corrected[0] / (corrected[1].sqrt() + 1e-8)
 
     def _first(self, copies: int) -> dict[str, Tensor]:
         """Views of the first copies. One that has run out of batches drops off the end and costs nothing."""

@@ -21,3 +21,7 @@ class Descent(Record):
     weight_decay: float = 0.0
     max_grad_norm: float | None = None
     activation_checkpointing: bool = False
+    adam: bool = False
+    proximal: float = 0.0  # this many times a corrected weight is added to its gradient
+    corrected: tuple[str, ...] = ()  # the weights whose gradients gain `Learner.offsets`
+    squares: bool = False  # whether the losses' squares are summed too

@@ -15,7 +15,7 @@ from fednode.workloads.fl.batches import client_batches
 from fednode.workloads.fl.folding import Fold, check_update
 from fednode.workloads.fl.messages import Local, Profile, Update
 from fednode.workloads.fl.partitions import Dirichlet, Iid, Labels
-from fednode.workloads.fl.strategies import FedAvg
+from fednode.workloads.fl.strategies.base import moved
 from fednode.workloads.nets.settings import Descent
 
 LABELS = np.repeat(np.arange(10), 600)
@@ -65,9 +65,9 @@ def test_fedavg_by_hand():
         change = {"w": np.float32(values), "n": np.array(count, np.float32)}
         fold.add(Update(change=change, weight=weight, loss_sum=weight, trained=weight, non_finite=0))
     assert (fold.non_finite, fold.trained, fold.loss_sum) == (1, 40, 40)
-    moved = FedAvg().update({"w": np.float32([10, 10]), "n": np.array(100), "flag": np.array(True)}, fold.mean_change())
+    after = moved({"w": np.float32([10, 10]), "n": np.array(100), "flag": np.array(True)}, fold.mean_change())
     for name, expected in {"w": np.float32([14, 9]), "n": np.array(108), "flag": np.array(True)}.items():
-        np.testing.assert_array_equal(moved[name], expected, strict=True)
+        np.testing.assert_array_equal(after[name], expected, strict=True)
 
 
 def test_one_full_batch_round_over_unequal_clients_is_one_step_of_gradient_descent():

@@ -12,7 +12,8 @@ from fednode.core.cache import cache_folder
 from fednode.core.errors import InputError
 from fednode.workloads.fl.data import formats, layout
 from fednode.workloads.fl.data.downloads import download
-from fednode.workloads.fl.data.npz import read_npz
+from fednode.workloads.fl.data.files import open_data
+from fednode.workloads.fl.data.reading import Reading, Vocabulary, agreed
 
 SAMPLE = Path(__file__).with_name("fashion_mnist_sample.npz")
 MIRROR_VARIABLE = "FEDNODE_DATA_MIRROR"  # replaces every address with MIRROR/NAME/
@@ -68,9 +69,19 @@ PUBLIC = {
 
 
 def load(dataset: str, data_dir: str | None = None) -> Arrays:
+    return read(dataset, data_dir, Reading())[0]
+
+
+def read(
+    dataset: str, data_dir: str | None, reading: Reading, vocabulary: Vocabulary | None = None
+) -> tuple[Arrays, Vocabulary]:
+    """With `vocabulary`, the data must fit one that a model was trained with."""
     if dataset not in PUBLIC:
-        path = SAMPLE if dataset == "fashion_mnist_sample" else Path(dataset)
-        return layout.standard(read_npz(path, dataset), dataset)
+        file = open_data(SAMPLE if dataset == "fashion_mnist_sample" else Path(dataset), dataset, reading)
+        if vocabulary and agreed({"the run": vocabulary, dataset: file.vocabulary}) != vocabulary:
+            raise InputError(f"{dataset} has classes or categories that the run's data had not")
+        vocabulary = vocabulary or file.vocabulary
+        return layout.standard(file.arrays(vocabulary), dataset, reading), vocabulary
     public = PUBLIC[dataset]
     folder = Path(data_dir) if data_dir else cache_folder() / "data" / dataset
     if data_dir is None:
@@ -78,7 +89,9 @@ def load(dataset: str, data_dir: str | None = None) -> Arrays:
         download(f"{mirror.rstrip('/')}/{dataset}/" if mirror else public.url, public.checksums, folder)
     elif not folder.is_dir():
         raise InputError(f"training.data_dir is {folder}, which is not a folder")
-    return layout.standard(_cifar(public, folder) if public.members else _mnist(folder), str(folder))
+    return layout.standard(
+        _cifar(public, folder) if public.members else _mnist(folder), str(folder), reading
+    ), Vocabulary()
 
 
 def _find(folder: Path, *names: str) -> Path | None:

@@ -1,47 +1,55 @@
 """The data that a site's node holds."""
 
-import numpy as np
-
-from fednode.core import arrays, seeds
-from fednode.core.contract import Context, Site
+from fednode.core import arrays
+from fednode.core.contract import Context
 from fednode.core.errors import ShareableInputError
 from fednode.workloads.fl.data import layout
-from fednode.workloads.fl.data.npz import read_npz
+from fednode.workloads.fl.data.files import DataFile, open_data
+from fednode.workloads.fl.data.reading import Vocabulary, agreed
 from fednode.workloads.fl.messages import Held, Totals
 
 
 def held_arrays(held: Held, context: Context) -> arrays.Arrays:
     found, digest = _cached(held, context)
-    if held.known and context.site and digest != held.known.digest:
-        change = f"the data of {context.site.client} has changed since the run began"
-        classes = max(found["y_train"].max(), found["y_test"].max()) + 1
-        if found["x_train"].shape[1:] != held.known.shape or classes > held.known.classes:
-            raise ShareableInputError(f"{change}, and no longer fits the model")
-        context.inexact(change)
+    if held.known and digest != held.known.digest:
+        classes = 0 if held.reading.regression else layout.class_count(found)
+        if found["x_train"].shape[1:] != held.known.shape or classes > max(
+            held.known.classes, len(held.vocabulary.classes)
+        ):
+            raise _unfit(context)
+        context.inexact(f"{_source(context)} has changed since the run began")
     return found
 
 
+def held_vocabulary(held: Held, context: Context) -> Vocabulary:
+    return _file(held, context).vocabulary
+
+
 def held_totals(held: Held, context: Context) -> Totals:
-    return layout.totals(*_cached(held, context))
+    return layout.totals(*_cached(held, context), by_feature=bool(held.vocabulary.columns))
+
+
+def _source(context: Context) -> str:
+    assert context.site is not None, "only a node with private data is sent such a task"
+    return f"the data of {context.site.client}"
+
+
+def _unfit(context: Context) -> ShareableInputError:
+    return ShareableInputError(f"{_source(context)} has changed since the run began, and no longer fits the model")
+
+
+def _file(held: Held, context: Context) -> DataFile:
+    assert context.site is not None
+    return open_data(context.site.data, _source(context), held.reading)
 
 
 def _cached(held: Held, context: Context) -> tuple[arrays.Arrays, str]:
-    site = context.site
-    assert site is not None, "only a node with private data is sent such a task"
-    return context.cached((site, held.seed, held.holdout), lambda: _read(site, held))
+    def read() -> tuple[arrays.Arrays, str]:
+        assert context.site is not None
+        file = _file(held, context)
+        if agreed({"the run": held.vocabulary, context.site.client: file.vocabulary}) != held.vocabulary:
+            raise _unfit(context)
+        found = layout.standard(file.arrays(held.vocabulary), _source(context), held.reading, context.site.client)
+        return found, arrays.digest(found)
 
-
-def _read(site: Site, held: Held) -> tuple[arrays.Arrays, str]:
-    source = f"the data of {site.client}"
-    given = read_npz(site.data, source)
-    if "x_test" in given or "y_test" in given:
-        found = layout.standard(given, source)
-    else:
-        whole = layout.standard(given, source, splits=["train"])
-        order = seeds.generator(held.seed, "holdout", site.client).permutation(len(whole["y_train"]))
-        if len(order) < 2:
-            raise ShareableInputError(f"{source} needs at least two samples, so that one can be held out")
-        test, train = np.split(order, [min(max(1, round(held.holdout * len(order))), len(order) - 1)])
-        parts = {"train": np.sort(train), "test": np.sort(test)}
-        found = {f"{kind}_{split}": whole[f"{kind}_train"][part] for split, part in parts.items() for kind in "xy"}
-    return found, arrays.digest(found)
+    return context.cached((context.site, held.reading, held.vocabulary), read)

@@ -1,0 +1,32 @@
+"""Selectors that favour the clients on which the model does worst."""
+
+import math
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from fednode.core.schema import key
+from fednode.workloads.fl.selectors.pool import Pool, Selector
+
+
+class PowerOfChoice(Selector):
+    """Cho et al., AISTATS 2022: draw candidates by size, and keep those with the highest loss now."""
+
+    kind: Literal["power_of_choice"] = "power_of_choice"
+    candidates: float = key(2.0, "How many times the wanted number are asked for their loss.", ge=1)
+
+    async def select(self, pool: Pool) -> np.ndarray:
+        asked = pool.drawn(pool.sizes, math.ceil(min(self.candidates * pool.wanted, len(pool.clients))))
+        return asked[np.argsort(-await pool.measure(asked), kind="stable")[: pool.wanted]]
+
+
+class Ucb(Selector):
+    """UCB1 (Auer et al., 2002), with a client's training loss as the reward. Each is tried once first."""
+
+    kind: Literal["ucb"] = "ucb"
+    exploration: float = key(1.0, "The factor on the confidence bound, in units of loss.", ge=0)
+    apart: ClassVar[bool] = True
+
+    async def select(self, pool: Pool) -> np.ndarray:
+        bound = np.sqrt(2 * math.log(pool.round) / np.maximum(pool.times, 1))
+        return pool.best(np.where(pool.sizes > 0, pool.mean_losses + self.exploration * bound, -np.inf))

@@ -1,0 +1,31 @@
+"""A user's selector."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fednode.core.errors import InputError
+from fednode.workloads.fl.own import OwnFunction
+from fednode.workloads.fl.selectors.pool import Pool, Selector
+
+
+class Own(OwnFunction, Selector):
+    """`function(pool)`, which may be async, returns the numbers of the clients."""
+
+    apart: ClassVar[bool] = True
+    sketches: ClassVar[bool] = True
+
+    async def apply(self, function: Callable[[Pool], Any], pool: Pool) -> np.ndarray:
+        given = function(pool)
+        chosen = np.asarray(await given if inspect.isawaitable(given) else given)
+        if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "iu"):
+            raise InputError(f"{self.name} should return a list of clients' numbers")
+        if len(np.intersect1d(chosen, pool.clients)) < len(chosen) or len(chosen) > pool.wanted:
+            raise InputError(
+                f"in round {pool.round}, {self.name} chose a client twice, one that is not in pool.clients, "
+                f"or more than the {pool.wanted} wanted"
+            )
+        pool.state.update({name: np.asarray(value) for name, value in pool.state.items()})
+        return chosen.astype(np.int64)

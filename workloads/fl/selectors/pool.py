@@ -1,0 +1,110 @@
+"""What a selector sees."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from fednode.core.arrays import Arrays
+from fednode.core.schema import Section
+from fednode.workloads.fl.selectors.history import SKETCH, History
+
+ByClient = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Facts:
+    sizes: ByClient
+    speeds: ByClient
+    durations: ByClient
+    measure: Callable[[np.ndarray], Awaitable[np.ndarray]]
+
+
+@dataclass
+class Pool:
+    """The clients that can be chosen now. Each array has one entry for each of `clients`."""
+
+    round: int  # from 1
+    wanted: int  # never more than there are
+    rng: np.random.Generator
+    state: Arrays  # the selector's own; whatever it puts here is there next time
+    available: np.ndarray | range
+    history: History
+    facts: Facts
+
+    @cached_property
+    def clients(self) -> np.ndarray:
+        """Their numbers, in rising order."""
+        return np.arange(len(self.available)) if isinstance(self.available, range) else self.available
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Training samples held."""
+        return self.facts.sizes(self.clients)
+
+    @cached_property
+    def speeds(self) -> np.ndarray:
+        """Samples a second."""
+        return self.facts.speeds(self.clients)
+
+    @cached_property
+    def durations(self) -> np.ndarray:
+        """[3, clients]: the virtual seconds to download, train and upload, if no packet is lost."""
+        return self.facts.durations(self.clients)
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        """How often each has answered."""
+        return self.history.column("times", self.clients, 0)
+
+    @cached_property
+    def last_rounds(self) -> np.ndarray:
+        """When each last answered, or 0."""
+        return self.history.column("last_round", self.clients, 0)
+
+    @cached_property
+    def losses(self) -> np.ndarray:
+        """The mean training loss in that round, or NaN."""
+        return self.history.column("loss", self.clients, np.nan)
+
+    @cached_property
+    def rms_losses(self) -> np.ndarray:
+        return self.history.column("rms_loss", self.clients, np.nan)
+
+    @cached_property
+    def mean_losses(self) -> np.ndarray:
+        """Over all the rounds in which each answered."""
+        return self.history.column("loss_total", self.clients, np.nan) / np.maximum(self.times, 1)
+
+    @cached_property
+    def update_norms(self) -> np.ndarray:
+        return self.history.column("norm", self.clients, np.nan)
+
+    @cached_property
+    def updates(self) -> np.ndarray:
+        """[clients, 64]: a sketch of each one's last update, which keeps distances and angles roughly."""
+        return self.history.column("sketch", self.clients, np.nan, SKETCH)
+
+    async def measure(self, clients: np.ndarray) -> np.ndarray:
+        """The present model's mean loss on these clients' training samples, computed on the nodes; NaN without any."""
+        return await self.facts.measure(np.asarray(clients))
+
+    def best(self, scores: np.ndarray, count: int | None = None) -> np.ndarray:
+        """The `wanted` clients with the highest scores. NaN counts as highest, and ties are drawn by lot."""
+        order = self.rng.permutation(len(scores))
+        ranks = np.argsort(-np.where(np.isnan(scores), np.inf, scores)[order], kind="stable")
+        return self.clients[order[ranks[: self.wanted if count is None else count]]]
+
+    def drawn(self, odds: np.ndarray, count: int) -> np.ndarray:
+        """Without replacement, in proportion to `odds`. Those at 0 come last."""
+        return self.best(odds / self.rng.exponential(size=len(odds)), count)
+
+
+class Selector(Section):
+    apart: ClassVar[bool] = False  # whether it looks at reported losses or updates
+    sketches: ClassVar[bool] = False
+
+    async def select(self, pool: Pool) -> np.ndarray:
+        raise NotImplementedError

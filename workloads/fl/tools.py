@@ -1,0 +1,81 @@
+"""`fednode eval` and `export` for a federated run."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from fednode.core import arrays, files
+from fednode.core.contract import Metrics
+from fednode.core.errors import InputError
+from fednode.core.finished import Finished
+from fednode.core.modules import is_reference
+from fednode.workloads.fl import messages as m
+from fednode.workloads.fl import scoring, tasks
+from fednode.workloads.fl.config import FLConfig, Synthetic
+from fednode.workloads.fl.data import datasets, layout
+from fednode.workloads.fl.data.reading import Vocabulary
+from fednode.workloads.fl.evaluation import figures_of, named
+from fednode.workloads.fl.populations import Synthesised
+
+BATCH = 256
+
+
+def evaluate(run: Finished, data: Path | None = None) -> Metrics:
+    """On the run's test set; or on other data, all of it unless it has a test part."""
+    assert isinstance(run.config, FLConfig)
+    model, metrics, context = (
+        m.ModelSpec.model_validate(run.inputs["model"]),
+        run.config.evaluation.metrics,
+        run.context,
+    )
+    weights = m.Weights(shared=context.share(run.result), fixed=context.share({}), personal=(), kept=[])
+    scores = [
+        scoring.evaluate(
+            m.EvaluateArgs(model=model, weights=weights, batch_size=BATCH, samples=part, metrics=metrics), context
+        )
+        for part in _test_samples(run, run.config, model, data)
+    ]
+    figures = figures_of(scores, "test", model.target is not None, per_client=False)
+    parts = [score.predictions for score in scores if score.predictions]
+    return figures | (
+        named(scoring.measure(m.MeasureArgs(metrics=metrics, parts=parts), context).values) if parts else {}
+    )
+
+
+def _test_samples(run: Finished, config: FLConfig, model: m.ModelSpec, data: Path | None) -> list[m.Samples]:
+    dataset, reading = str(data) if data else config.training.dataset, config.reading
+    if isinstance(dataset, Synthetic):
+        return [part.samples for part in Synthesised(dataset, config.seed, config.client_count).parts("test", False)]
+    if data:
+        dataset, reading = str(data.resolve()), reading.replace(holdout=0, validation=0)
+    elif config.private:
+        raise InputError(f"the data of {run.path} stayed at its sites; name a file with --data")
+    if is_reference(dataset):
+        found = run.context.read(tasks.load(m.LoadArgs(reference=dataset, reading=reading), run.context).data)
+    else:
+        vocabulary = Vocabulary.model_validate(run.inputs["vocabulary"])
+        found, _ = datasets.read(dataset, config.training.data_dir, reading, vocabulary)
+    blob, split = run.context.share(found), "test" if "x_test" in found else "train"
+    if not data and blob.digest != run.inputs["data set"]:
+        raise InputError(
+            f"{dataset} or the seed is not what {run.path} was trained with; to test on other data, use --data"
+        )
+    x = found[f"x_{split}"]
+    if x.shape[1:] != model.shape or (not model.target and layout.class_count(found) > model.classes):
+        raise InputError(
+            f"{dataset} does not fit a model for {model.classes} classes and the shape {list(model.shape)}"
+        )
+    return [m.Dealt.model_validate({"data": blob, "split": split, "indices": np.arange(len(x)), "sizes": [len(x)]})]
+
+
+def export(run: Finished, out: Path | None = None) -> Path:
+    """A folder with the weights, and all that is needed to turn a raw sample into the model's input."""
+    model, vocabulary = run.inputs["model"], Vocabulary.model_validate(run.inputs["vocabulary"])
+    described = {name: model[name] for name in ("architecture", "norm", "shape", "classes", "mean", "std", "target")}
+    described |= {"class_names": vocabulary.classes, "features": vocabulary.features}
+    folder = out or run.path / "export"
+    folder.mkdir(parents=True, exist_ok=True)
+    files.write(folder / "model.safetensors", arrays.to_bytes(run.result))
+    files.write(folder / "model.json", json.dumps(described, indent=2).encode())
+    return folder
