@@ -1,0 +1,75 @@
+"""The stages of a stress test, each checked before any has run."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fednode import sizing
+from fednode.core import documents
+from fednode.core.config import MAX_NODES, Config
+from fednode.core.errors import InputError
+from fednode.core.loading import Source, load_config
+
+MAX_STAGES = 32
+
+
+@dataclass(frozen=True)
+class Stage:
+    config: Config
+    nodes: int
+    label: str  # what tells it from the others
+
+
+def plan_stages(source: Source, overrides: Sequence[str], nodes: str | None, vary: Sequence[str]) -> list[Stage]:
+    """The lists advance together. With none, the nodes double up to the config's own count."""
+    columns = dict(map(_varied, vary))
+    if len(columns) < len(vary):
+        raise InputError("--vary names a key twice")
+    counts: list[int | None] = [None] if nodes is None else list(_counts(nodes))
+    if nodes is None and not columns:
+        top = _stage(source, overrides, {}, None).nodes
+        counts = [*(2**power for power in range((top - 1).bit_length())), top]
+    lists = {"--nodes": counts} | columns
+    length = max(map(len, lists.values()))
+    if length > MAX_STAGES:
+        raise InputError(f"{length} stages are more than the limit of {MAX_STAGES}")
+    for name, values in lists.items():
+        if len(values) not in (1, length):
+            raise InputError(f"{name} has {len(values)} values for {length} stages; give one for each, or one for all")
+    return [
+        _stage(
+            source,
+            overrides,
+            {key: values[index % len(values)] for key, values in columns.items()},
+            counts[index % len(counts)],
+        )
+        for index in range(length)
+    ]
+
+
+def _stage(source: Source, overrides: Sequence[str], edits: dict[str, Any], nodes: int | None) -> Stage:
+    written = {key: json.dumps(value, default=str, ensure_ascii=False) for key, value in edits.items()}
+    config = load_config(source, [*overrides, *(f"{key}={text}" for key, text in written.items())])
+    if reason := config.turns_away(""):
+        raise InputError(f"{reason}, but a stress test starts its own nodes")
+    config = sizing.resolve_hardware(config, local=True).edited("output.plot", False)
+    count = nodes or sizing.resolve_nodes(config, None, local=True).nodes.count
+    assert count != "auto"
+    shown = [f"{key}={value if isinstance(value, str) else written[key]}" for key, value in edits.items()]
+    return Stage(config, count, ", ".join([f"{count} node{'s' * (count > 1)}", *shown]))
+
+
+def _varied(text: str) -> tuple[str, list[Any]]:
+    key, _, listed = text.partition("=")
+    values = documents.parse(listed, f"--vary {key}")
+    if not (isinstance(values, list) and values):
+        raise InputError(f"--vary is {text!r:.80}, but should be KEY=[A, B, ...]")
+    return key.strip(), values
+
+
+def _counts(text: str) -> list[int]:
+    parts = [part.strip() for part in text.strip(" []").split(",")]
+    if not all(part.isdecimal() and len(part) < 6 and 0 < int(part) <= MAX_NODES for part in parts):
+        raise InputError(f"--nodes is {text!r:.80}, but should be numbers from 1 to {MAX_NODES}, such as 1,4,16")
+    return list(map(int, parts))
