@@ -22,7 +22,8 @@ FROM ${BASE}
 # A new volume takes the owner of the folder that it covers.
 RUN useradd --uid 10001 --create-home fednode && install -d -o fednode /cache /runs /secrets
 COPY --from=build /opt/fednode /opt/fednode
-ENV PATH=/opt/fednode/bin:$PATH FEDNODE_CACHE=/cache PYTHONUNBUFFERED=1
+# Containers that share /cache store a data set once, and compile a kernel once.
+ENV PATH=/opt/fednode/bin:$PATH FEDNODE_CACHE=/cache NUMBA_CACHE_DIR=/cache/numba PYTHONUNBUFFERED=1
 USER 10001
 WORKDIR /runs
 ENTRYPOINT ["fednode"]

@@ -51,7 +51,9 @@ def follow(course: Course, findings: Findings, show: Callable[[Status], None]) -
                 raise
         log.info("  %s", _outcome(trial))
 
-    limits = replace(within(STAGES_SHARE if findings.planned_faults else 1), seconds=course.stage_seconds)
+    share = STAGES_SHARE if findings.planned_faults else 1
+    affordable = share * course.seconds / len(course.stages) / 3  # the rest is for start-up and the last step
+    limits = replace(within(share), seconds=min(course.stage_seconds, affordable))
     for number, stage in enumerate(course.stages, 1):
         findings.stages.append(Trial(f"stage-{number}", stage.label))
         run(findings.stages[-1], stage, limits)

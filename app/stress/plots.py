@@ -20,7 +20,7 @@ def draw(findings: Findings, path: Path) -> None:
     settings: Any = {"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.3, "axes.axisbelow": True}
     with matplotlib.rc_context(settings):  # labels hold the user's text
         figure = Figure(figsize=(14, 4.2 * rows), layout="constrained")
-        grid = figure.subplots(rows, 3, squeeze=False)
+        grid = figure.subplots(rows, 3, squeeze=False, gridspec_kw={"hspace": 0.08})
         for plot, axes in zip((_throughput, _latency, _memory, _progress, _fleet, _recovery), grid.flat, strict=False):
             plot(axes, findings)
         figure.savefig(path, dpi=100)

@@ -18,7 +18,8 @@ STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1200px; margin: 2em auto; padding: 0 1em; color: #222 }
 img { max-width: 100% }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2em .9em; text-align: left; border-bottom: 1px solid #ddd }
+th, td { padding: .2em .6em; text-align: left; border-bottom: 1px solid #ddd }
+td:not(:nth-child(2)) { white-space: nowrap }
 ul { list-style: none; padding: 0 }
 li { white-space: pre-wrap }
 .ok b { color: #1a7f37 } .missed b { color: #cf222e }

@@ -136,7 +136,12 @@ class _Watch:
         trial.step_seconds = _percentiles(list(self._step_times)[warm:])
         trial.peak_memory = max(trial.peak_memory, self._status.peak_memory)
         trial.totals = dict(self._status.totals)
+        self._sample()
         self._status.nodes.clear()
+
+    def _sample(self) -> None:
+        status = self._status
+        self._trial.samples.append(Sample(time.time(), status.latest.get("step", 0), len(status.nodes), status.memory))
 
     def _task_done(self, job: Job, outcome: Outcome) -> None:
         self._task_times.append(time.monotonic() - outcome.sent)
@@ -169,7 +174,7 @@ class _Watch:
             trial.peak_memory = max(trial.peak_memory, memory)
             if now - sampled >= SAMPLE_SECONDS:
                 sampled = now
-                trial.samples.append(Sample(time.time(), status.latest.get("step", 0), len(status.nodes), memory))
+                self._sample()
             if self._faults and status.phase == "running":
                 self._faults.advance(status)
             if memory > self._limits.memory:

@@ -152,6 +152,15 @@ def test_kills_and_freezes_leave_the_bytes_of_an_undisturbed_run(processes):
 
 
 @pytest.mark.slow
+def test_the_shipped_config_holds_50_nodes_through_20_kills(processes):
+    smaller = "training.dataset=fashion_mnist_sample", "training.epochs=6", "--nodes=50", "--stage-seconds=400"
+    processes.start("stress", ROOT / "configs/stress.json", *smaller, "--out=out").ends()
+    disturbed = found()["disturbed"]
+    assert max(sample["nodes"] for sample in disturbed["samples"]) == 50 and disturbed["totals"]["lost_nodes"] >= 20
+    assert result_bytes("out/disturbed") == result_bytes("out/stage-1")
+
+
+@pytest.mark.slow
 def test_a_missed_threshold_exits_1_whatever_the_workload(processes):
     config = processes.config(QUIET | {"workload": "cfr", "game": "kuhn", "training": {"iterations": 50}})
     flags = "--nodes=1", "--vary=game=[kuhn, leduc]", "--kills=0", "--min-throughput=1e15", "--out=out"

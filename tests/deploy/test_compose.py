@@ -101,7 +101,7 @@ def ask(containers, query, since=None):
 
 
 def sees(containers, query):
-    return wait_for(lambda: ask(containers, query), query)
+    return wait_for(lambda: ask(containers, query) or time.sleep(0.3), query)
 
 
 def assert_every_query_has_data(containers, name, since):
