@@ -49,7 +49,9 @@ def plan_stages(source: Source, overrides: Sequence[str], nodes: str | None, var
 
 
 def _stage(source: Source, overrides: Sequence[str], edits: dict[str, Any], nodes: int | None) -> Stage:
-    written = {key: json.dumps(value, default=str, ensure_ascii=False, separators=(",", ": ")) for key, value in edits.items()}
+    written = {
+        key: json.dumps(value, default=str, ensure_ascii=False, separators=(",", ": ")) for key, value in edits.items()
+    }
     config = load_config(source, [*overrides, *(f"{key}={text}" for key, text in written.items())])
     if reason := config.turns_away(""):
         raise InputError(f"{reason}, but a stress test starts its own nodes")

@@ -132,7 +132,7 @@ def assert_every_query_has_data(containers, name, since):
 @needs_namespaces
 @needs_prometheus
 def test_the_services_train_scale_and_stay_while_prometheus_fills_the_dashboards(containers):
-    start, overrides = time.time(), ["training.rounds=8", "nodes.count=2"]
+    start, overrides = time.time(), ["training.model_architecture=mlp", "nodes.count=2"]  # no kernel to compile
     single, forking = services(FEDNODE_ARGS=" ".join(overrides)), services(FEDNODE_FORKS="2")
     run, token = containers.volume("runs") / "quickstart.yaml", (containers.volume("secrets") / "token").read_text()
     check = containers.execute("prometheus", "promtool", "check", "config", "/etc/prometheus/prometheus.yaml")
@@ -148,7 +148,7 @@ def test_the_services_train_scale_and_stay_while_prometheus_fills_the_dashboards
     for node in first:
         stop(node)
     coordinator.says("no node is left")
-    assert steps_done(run) < 8
+    assert steps_done(run) < 20
     wait_for(lambda: not containers.is_healthy("node-1"))
     sees(containers, "fednode_step > 0 and fednode_nodes == 0")
 
@@ -165,7 +165,7 @@ def test_the_services_train_scale_and_stay_while_prometheus_fills_the_dashboards
     containers.up("token", single["token"]).ends()
     containers.up("coordinator", single["coordinator"]).says("has finished already")
     containers.becomes_healthy("coordinator")
-    sees(containers, "fednode_step == 8 and fednode_steps_total == 0")
+    sees(containers, "fednode_step == 20 and fednode_steps_total == 0")
     assert len(token) > 40 and token == (containers.volume("secrets") / "token").read_text()
 
 
