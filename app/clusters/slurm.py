@@ -1,0 +1,127 @@
+"""A run as one Slurm job, submitted by submitit, that requeues itself before its time limit."""
+
+import importlib
+import logging
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from fednode.clusters import batch
+from fednode.clusters.lead import INTERRUPTED, POLL_SECONDS, Signals, after
+from fednode.clusters.request import Request
+from fednode.clusters.tether import setup_lines
+from fednode.core.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+
+NAME = "fednode"
+WARNING = signal.SIGUSR2
+EARLY_SECONDS = 60  # by which Slurm may send that signal ahead of the time asked for
+LONGEST_PAUSE = 30  # seconds between questions to Slurm's controller, which everybody shares
+
+
+def launch(request: Request, queue: batch.Queue, detach: bool) -> int:
+    try:
+        submitit: Any = importlib.import_module("submitit")
+    except ModuleNotFoundError:
+        raise InputError("submitit is not installed; install fednode[slurm]") from None
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise InputError("sbatch and srun are not on the path; launch from one of the cluster's login machines")
+    folder, signals = batch.make_job(request, queue, EARLY_SECONDS), Signals()
+    executor = submitit.SlurmExecutor(folder, python=shlex.quote(request.python))
+    executor.update_parameters(**_parameters(request, queue))
+    command = [request.python, "-P", "-m", "fednode", "launch", "slurm-machine", str(folder)]
+    try:
+        # The command replaces submitit's process, and with it the handler that ignores SIGTERM.
+        job = executor.submit(os.execvp, command[0], command)
+    except submitit.core.utils.FailedJobError as refusal:
+        shutil.rmtree(folder)
+        raise InputError(f"Slurm refused the job: {refusal}") from None
+    log.info("submitted job %s; its script and logs are in %s", job.job_id, folder)
+    if detach:
+        print(job.job_id)
+        return 0
+    _follow(job.job_id, job.paths.stdout, signals)
+    status = batch.read_notice(folder).get("status")
+    if signals.count and status != 0:
+        log.info("cancelled; launch it again with --out %s to continue", shlex.quote(str(request.out)))
+        return INTERRUPTED
+    if status in (None, batch.AGAIN):
+        raise RunError(f"job {job.job_id} ended before the run did; its logs are in {folder}")
+    return int(status)
+
+
+def _parameters(request: Request, queue: batch.Queue) -> dict[str, Any]:
+    assert request.seconds
+    return {
+        "job_name": NAME,
+        "partition": queue.partition,
+        "account": queue.account,
+        "time": -(-request.seconds // 60),
+        "nodes": request.machines,
+        "ntasks_per_node": 1,
+        "cpus_per_task": request.cores[0],
+        "gpus_per_node": request.gpus or None,
+        "mem": request.megabytes and f"{request.megabytes}M",
+        "setup": setup_lines(request.setup),
+        "stderr_to_stdout": True,
+        "wckey": None,
+        "additional_parameters": {"requeue": True, "signal": f"{WARNING.name.removeprefix('SIG')}@{queue.margin}"},
+        # Some versions of srun do not inherit the cores, and a site may have it end all tasks once one has ended.
+        "srun_args": [f"--cpus-per-task={request.cores[0]}", "--open-mode=append", "--wait=0"],
+    }
+
+
+def _follow(job: str, output: Path, signals: Signals) -> None:
+    """Shows the first machine's log until the job has left the queue. A signal cancels it; a second stops waiting."""
+    shown, cancelled, state = 0, False, ""
+    pause, due = 1.0, after(0)
+    while signals.count < 2:
+        if signals.count and not cancelled:
+            if subprocess.run(["scancel", job], check=False).returncode:
+                raise RunError(f"job {job} could not be cancelled; try: scancel {job}")
+            cancelled, pause, due = True, 1.0, after(0)
+        if due():
+            before, state = state, _state(job)
+            if state and state != before:
+                log.info("job %s is %s", job, state.lower())
+            pause = min(1.2 * pause, LONGEST_PAUSE)
+            due = after(pause)
+        if output.exists():
+            with output.open("rb") as file:
+                file.seek(shown)
+                shown += sys.stderr.buffer.write(file.read())
+            sys.stderr.flush()
+        if not state:
+            return
+        time.sleep(POLL_SECONDS)
+
+
+def _state(job: str) -> str:
+    """Empty once the job has ended. submitit would ask sacct, which needs an accounting database."""
+    command = ["squeue", "--me", f"--name={NAME}", "--all", "--noheader", "--format=%i %T"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    if answer.returncode:
+        return "out of sight: squeue fails"
+    return next((line.split()[1] for line in answer.stdout.splitlines() if line.startswith(f"{job} ")), "")
+
+
+def take_part(folder: Path) -> int:
+    """What each machine of the job runs."""
+    # Slurm may warn every process of the job. They inherit this mask, so only `sigpending` sees the signal.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [WARNING])
+    job = os.environ["SLURM_JOB_ID"]
+    attempt = batch.Attempt(folder, f"{job}.{os.environ.get('SLURM_RESTART_COUNT', 0)}")
+    if int(os.environ["SLURM_PROCID"]):
+        return attempt.follow()
+    status = attempt.lead(lambda: WARNING in signal.sigpending())
+    if status == batch.AGAIN:
+        log.info("requeueing job %s", job)
+        subprocess.run(["scontrol", "requeue", job], check=False)
+    return status

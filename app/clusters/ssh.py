@@ -1,0 +1,59 @@
+"""Nodes on the machines of a hosts file, through the system's ssh."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from fednode.clusters.lead import EVERY_INTERFACE, Contact, lead_from_here
+from fednode.clusters.request import Request
+from fednode.clusters.tether import SHELL, Tethered, fednode_command, tethered_script
+from fednode.core import documents
+from fednode.core.errors import InputError
+
+# No destination starts with a dash, which ssh would take for an option.
+HOST_LINE = re.compile(r"(\w[\w.@:/%\[\]-]*)(?:[\s,;]+(?:slots=)?([1-9][0-9]{0,3}))?[\s,;]*", re.ASCII)
+OPTIONS = ("BatchMode=yes", "ConnectTimeout=30", "ServerAliveInterval=15", "RequestTTY=no")
+
+
+def read_hosts(path: Path) -> dict[str, int | None]:
+    """Each destination, with its cores if its line gives them."""
+    hosts: dict[str, int | None] = {}
+    for number, line in enumerate(documents.read_text(path, documents.MAX_BYTES).splitlines(), 1):
+        text, place = " ".join(line.partition("#")[0].split()), f"{path}, line {number}"
+        if not text:
+            continue
+        if not (entry := HOST_LINE.fullmatch(text)):
+            raise InputError(f"{place} is {text!r:.60}, but should be HOST or USER@HOST, then its cores if you like")
+        if re.fullmatch(r"[^:]+:[0-9]+", entry[1]):
+            raise InputError(f"{place}: in {entry[1]}, put a space before cores, or write ssh://HOST:PORT for a port")
+        if entry[1] in hosts:
+            raise InputError(f"{place}: {entry[1]} is listed twice; list it once, followed by its cores")
+        hosts[entry[1]] = int(entry[2]) if entry[2] else None
+    if not hosts:
+        raise InputError(f"{path} lists no hosts; write one on each line")
+    return hosts
+
+
+def launch(request: Request, hosts: list[str], ssh_config: Path | None) -> int:
+    if not shutil.which("ssh"):
+        raise InputError("ssh is not installed, or not on the path")
+    if ssh_config and not ssh_config.is_file():
+        raise InputError(f"--ssh-config {ssh_config} is not a file")
+    ssh = ["ssh", *(["-F", str(ssh_config)] if ssh_config else []), *(f"-o{option}" for option in OPTIONS)]
+
+    def start_machines(contact: Contact) -> Iterator[Tethered]:
+        for machine, host in enumerate(hosts):
+            command = fednode_command(request.python, "node", *request.node_flags(machine))
+            script = tethered_script(f"{command} --connect={_address(contact)}", contact.token, request.setup)
+            yield Tethered(host, script, [*ssh, "--", host, "exec", *SHELL])
+
+    return lead_from_here(request, start_machines)
+
+
+def _address(contact: Contact) -> str:
+    """As a word for the far shell, which knows where the connection came from."""
+    if contact.listen.host in EVERY_INTERFACE:
+        return f'"${{SSH_CONNECTION%% *}}:{contact.listen.port}"'
+    return shlex.quote(str(contact.listen))
