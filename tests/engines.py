@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -156,6 +157,7 @@ def start_ray(place):
     start += "--node-ip-address=127.0.0.2", "--object-store-memory=80000000", f"--plasma-directory={place.folder}"
     head = "--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={place.folder}"
     place.env |= {"PYTHONUNBUFFERED": "1", "RAY_TMPDIR": str(place.folder)}
+    place.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     place.serve(*start, *head).says("Ray runtime started")
     place.serve(*start, "--address=127.0.0.2:6379").says("Ray runtime started")
     return "127.0.0.2:6379"

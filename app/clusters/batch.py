@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fednode.clusters.lead import INTERRUPTED, POLL_SECONDS, Contact, Signals, after, lead
+from fednode.clusters.lead import INTERRUPTED, Contact, Signals, after, lead
 from fednode.clusters.request import Request, new_name
 from fednode.clusters.tether import Tethered, fednode_command, tethered_script
 from fednode.coordinator.folder import RECORD, read_record
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 AGAIN = 75  # EX_TEMPFAIL: the run stopped for the time limit, and wants another job
 LEAD_SECONDS = 600  # that the other machines wait to hear from the first
 JOB, NOTICE = "job.json", "notice.json"
+STOP = "stop"  # a scheduler's own way to cancel signals the nodes too, whose shards the checkpoint needs
 
 
 @dataclass(frozen=True)
@@ -80,18 +81,18 @@ class Attempt:
     """One machine's part in one start of a job. A requeued job has another `name`."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        self._folder, self._name, self._signals = folder, name, Signals()
+        self._folder, self._name = folder, name
         self._job = json.loads((folder / JOB).read_bytes())
 
     def timer(self, spent: int) -> Callable[[], bool]:
         return after(self._job["seconds"] - spent)
 
     def lead(self, time_is_up: Callable[[], bool]) -> int:
-        status, first_step = RunError.exit_status, self._step()
+        status, first_step, signals = RunError.exit_status, self._step(), Signals(self._folder / STOP)
         try:
             listen = Address.parse(self._job["listen"], "--listen")
-            status = lead(self._job["coordinator"], listen, self._announce, self._signals, time_is_up)
-            if status == INTERRUPTED and time_is_up() and not self._signals.count:
+            status = lead(self._job["coordinator"], listen, self._announce, signals, time_is_up)
+            if status == INTERRUPTED and time_is_up() and not signals.count:
                 if self._step() <= first_step:
                     raise RunError("no step was saved within the time limit, so no job follows; raise --time")
                 status = AGAIN
@@ -104,15 +105,15 @@ class Attempt:
 
     def follow(self) -> int:
         """The job's status is that of its first machine, so the loss of this one's nodes is only logged."""
-        too_long = after(LEAD_SECONDS)
-        while not (notice := self._notice()) and not self._signals.count:
+        too_long, signals = after(LEAD_SECONDS), Signals()
+        while not (notice := self._notice()) and not signals.count:
             if too_long():
                 raise RunError(f"the job's first machine wrote nothing to {self._folder}; is that folder shared?")
             time.sleep(1)
         if "token" in notice:
             nodes = self._start_nodes(notice["address"], notice["token"])
-            while nodes.status() is None and not self._signals.count and "status" not in self._notice():
-                time.sleep(5 * POLL_SECONDS)
+            while nodes.status() is None and not signals.count and "status" not in self._notice():
+                time.sleep(1)
             if status := nodes.status():
                 log.warning("the nodes on %s ended with status %d", nodes.name, status)
             nodes.release()

@@ -51,15 +51,19 @@ class Contact:
 
 
 class Signals:
-    """Counts the requests to stop, from its making until the process ends."""
+    """Counts the requests to stop, from its making until the process ends. The existence of `file` is one."""
 
-    def __init__(self, *more: signal.Signals) -> None:
-        self.count = 0
-        for number in (signal.SIGINT, signal.SIGTERM, *more):
+    def __init__(self, file: Path | None = None) -> None:
+        self._received, self._file = 0, file
+        for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._note)
 
+    @property
+    def count(self) -> int:
+        return self._received + bool(self._file and self._file.exists())
+
     def _note(self, *_: object) -> None:
-        self.count += 1
+        self._received += 1
 
 
 def after(seconds: float | None) -> Callable[[], bool]:

@@ -25,7 +25,7 @@ def launch(request: Request, address: str) -> int:
         raise InputError("Ray is not installed; install fednode[ray]") from None
     try:
         ray.init(address=address, logging_level=logging.WARNING)
-    except (ConnectionError, ValueError) as error:
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join a Ray cluster at --address {address}: {error}") from None
     wanted = {"CPU": request.cores[0] or 1, "GPU": request.gpus, "memory": (request.megabytes or 0) * 2**20}
     task = ray.remote(

@@ -47,10 +47,10 @@ def launch(request: Request, queue: batch.Queue, detach: bool) -> int:
     if detach:
         print(job.job_id)
         return 0
-    _follow(job.job_id, job.paths.stdout, signals)
+    _follow(job.job_id, folder, job.paths.stdout, signals)
     status = batch.read_notice(folder).get("status")
     if signals.count and status != 0:
-        log.info("cancelled; launch it again with --out %s to continue", shlex.quote(str(request.out)))
+        log.info("stopped; launch it again with --out %s to continue", shlex.quote(str(request.out)))
         return INTERRUPTED
     if status in (None, batch.AGAIN):
         raise RunError(f"job {job.job_id} ended before the run did; its logs are in {folder}")
@@ -78,15 +78,16 @@ def _parameters(request: Request, queue: batch.Queue) -> dict[str, Any]:
     }
 
 
-def _follow(job: str, output: Path, signals: Signals) -> None:
-    """Shows the first machine's log until the job has left the queue. A signal cancels it; a second stops waiting."""
+def _follow(job: str, folder: Path, output: Path, signals: Signals) -> None:
+    """Shows the first machine's log until the job has left the queue. A second signal cancels it without a checkpoint."""
     shown, cancelled, state = 0, False, ""
     pause, due = 1.0, after(0)
-    while signals.count < 2:
+    while True:
         if signals.count and not cancelled:
-            if subprocess.run(["scancel", job], check=False).returncode:
-                raise RunError(f"job {job} could not be cancelled; try: scancel {job}")
-            cancelled, pause, due = True, 1.0, after(0)
+            (folder / batch.STOP).touch()
+            if signals.count > 1 or "token" not in batch.read_notice(folder):
+                subprocess.run(["scancel", job], check=False)
+                cancelled, pause, due = True, 1.0, after(0)
         if due():
             before, state = state, _state(job)
             if state and state != before:
@@ -98,7 +99,7 @@ def _follow(job: str, output: Path, signals: Signals) -> None:
                 file.seek(shown)
                 shown += sys.stderr.buffer.write(file.read())
             sys.stderr.flush()
-        if not state:
+        if not state or (cancelled and signals.count > 1):
             return
         time.sleep(POLL_SECONDS)
 

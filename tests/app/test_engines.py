@@ -16,8 +16,8 @@ pytestmark = pytest.mark.slow
 SECRET = "correct-horse-battery"
 AWKWARD = "it's a $(touch oops) `run`; #1"
 TEMPLATES = Path(__file__).parents[2] / "deploy" / "jobs"
-STEPS = 2000  # with a pause in each task, more than a test waits for
-LONG, SLOWLY = tally(steps=STEPS, tasks=2, shards=2, nodes={"count": 2}), "pause=0.5"
+LONG = tally(steps=120, tasks=2, shards=2, nodes={"count": 2}, checkpoint={"every_seconds": 3600})
+SLOWLY = "pause=0.5"
 SHORT = tally(nodes={"count": 2})
 
 
@@ -66,7 +66,7 @@ def assert_as_local(run, config):
 
 @pytest.mark.parametrize("engine", ["ssh", "slurm", "ray"])
 def test_an_interrupted_launch_leaves_nothing_running_and_goes_on_to_the_bytes_of_a_local_run(launch, engine, tmp_path):
-    config, out = LONG | {"steps": 60}, f"--out={AWKWARD}"
+    config, out = LONG | {"steps": 40}, f"--out={AWKWARD}"
     setup = f'--setup=echo "set up" >>{tmp_path}/setups  # a comment, and a stray \''
     place, launcher = launch(engine, config, SLOWLY, out, setup, env={"FEDNODE_TOKEN": SECRET})
     launcher.reaches(AWKWARD, 2)
@@ -79,7 +79,7 @@ def test_an_interrupted_launch_leaves_nothing_running_and_goes_on_to_the_bytes_o
     launcher.ends(130)
     assert place.is_left_clean() and record(AWKWARD)["status"] == "interrupted"
 
-    assert "resuming after step" in launch(engine, config, out)[1].ends()
+    assert f"resuming after step {steps_done(AWKWARD)}\n" in launch(engine, config, out)[1].ends()
     assert place.is_left_clean() and not [path for path in tmp_path.rglob("*") if holds_secret(path)]
     assert not Path("oops").exists()
     assert_as_local(AWKWARD, config)
@@ -94,7 +94,7 @@ def holds_secret(path):
 
 @pytest.mark.parametrize("engine", ["ssh", "ray"])
 def test_a_killed_launcher_takes_its_coordinator_and_nodes_with_it(launch, engine):
-    place, launcher = launch(engine, LONG, SLOWLY, "--out=run")
+    place, launcher = launch(engine, LONG, SLOWLY, "shards=0", "lagged=false", "--out=run")
     launcher.reaches("run", 1)
     launcher.kill()
     assert place.is_left_clean() and record("run")["status"] == "interrupted"
@@ -108,7 +108,7 @@ def test_a_killed_launcher_takes_its_coordinator_and_nodes_with_it(launch, engin
 def test_a_failing_set_up_line_ends_the_launch(launch, engine, reason):
     place, launcher = launch(engine, SHORT, "--setup=no-such-program")
     assert reason in launcher.ends(1) and place.is_left_clean()
-    assert engine == "ray" or "no-such-program: command not found" in launcher.output
+    assert "no-such-program: command not found" in launcher.output
 
 
 @pytest.mark.parametrize("engine", ["ssh", "slurm"])
@@ -129,9 +129,8 @@ def test_slurm_refuses_an_unknown_partition_as_bad_input(launch):
 
 
 def test_a_slurm_job_checkpoints_and_requeues_before_its_time_limit(launch):
-    config = LONG | {"steps": 400, "checkpoint": {"every_seconds": 3600}}
     sizes = "--partition=short", "--account=lab", "--memory=1G", "--time=10m", "--margin=60"
-    place, launcher = launch("slurm", config, "pause=0.1", "--out=run", *sizes)
+    place, launcher = launch("slurm", LONG, SLOWLY, "--out=run", *sizes)
     job = launcher.says(r"submitted job (\d+)")[1]
     assert place.run("squeue", "-h", "-j", job, "--format=%P %a %m %l %D").split() == [
         "short",
@@ -141,16 +140,18 @@ def test_a_slurm_job_checkpoints_and_requeues_before_its_time_limit(launch):
         "2",
     ]
     launcher.reaches("run", 2)
+    (copy,) = Path("run.jobs").glob("*/config.json")
+    copy.write_text(json.dumps(json.loads(copy.read_text()) | {"pause": 0}))  # for the next attempt
     place.run("scontrol", "update", f"JobId={job}", "TimeLimit=1")  # Slurm now sends its warning by itself
     launcher.says("requeueing job")
     saved = record("run")["step"]
     wait_for(lambda: place.run("squeue", "-h", "-j", job, "--format=%T") == "PENDING\n", "the job to queue again")
     place.run("scontrol", "update", f"JobId={job}", "TimeLimit=10")
-    assert 2 <= saved == steps_done("run") < 400
+    assert 2 <= saved == steps_done("run") < LONG["steps"]
     assert f"resuming after step {saved}\n" in launcher.ends()
     assert "Restarts=1" in place.run("scontrol", "show", "job", job) and "is lost" not in launcher.output
     assert place.is_left_clean()
-    assert_as_local("run", config)
+    assert_as_local("run", LONG)
 
 
 def test_the_slurm_template_requeues_and_finishes(slurm, processes):
