@@ -79,7 +79,7 @@ def _parameters(request: Request, queue: batch.Queue) -> dict[str, Any]:
 
 
 def _follow(job: str, folder: Path, output: Path, signals: Signals) -> None:
-    """Shows the first machine's log until the job has left the queue. A second signal cancels it without a checkpoint."""
+    """Shows the first machine's log until the job has ended. A second signal cancels it without a checkpoint."""
     shown, cancelled, state = 0, False, ""
     pause, due = 1.0, after(0)
     while True:
