@@ -2,14 +2,15 @@
 
 import logging
 import os
+import secrets
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
-from fednode.core.address import Address
+from fednode.core.address import ANY_LOCAL_PORT, Address
 from fednode.core.config import Config
 from fednode.core.errors import FednodeError, RunError
 from fednode.core.trust import TOKEN_VARIABLE
@@ -89,3 +90,33 @@ class LocalNodes:
                 assert self._parent.stdin
                 self._parent.stdin.close()
                 self._parent = self._start()
+
+
+class Crew:
+    """Local nodes that may serve one run after another. Between runs they dial the same address."""
+
+    def __init__(self) -> None:
+        self.address = ANY_LOCAL_PORT
+        self.token = secrets.token_urlsafe()  # other users of this machine can reach its loopback too
+        self._nodes: LocalNodes | None = None
+        self._needs: object = None
+        self._modules: dict[str, str] = {}
+        self._on_failure: Callable[[FednodeError], None] = lambda error: None
+
+    def prepare_for(self, config: Config, modules: Mapping[str, str]) -> None:
+        """Before the server starts: nodes that do not suit the run must not join it."""
+        needs = config.workload, config.nodes, config.hardware, config.module_path, {**self._modules, **modules}
+        if needs != self._needs:
+            self.close()
+        self._needs, self._modules = needs, needs[-1]
+
+    def nodes(self, config: Config, address: Address, on_failure: Callable[[FednodeError], None]) -> LocalNodes:
+        self.address, self._on_failure = address, on_failure
+        if self._nodes is None:
+            self._nodes = LocalNodes(config, address, self.token, self._modules, lambda error: self._on_failure(error))
+        return self._nodes
+
+    def close(self) -> None:
+        if self._nodes:
+            self._nodes.close()
+        self._nodes, self.address = None, ANY_LOCAL_PORT

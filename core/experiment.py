@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, cast
 
+from pydantic.fields import FieldInfo
+
 from fednode.core.config import Config
 from fednode.core.errors import InputError
 from fednode.core.schema import Scope, Section
@@ -28,14 +30,26 @@ def lengthened(stored: Config, wanted: Config) -> bool:
     return any(scope is Scope.LENGTH for _, scope, _, _ in _differences(stored, wanted, ""))
 
 
+def settings(section: Section, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The path, value and default of each key that decides the result. A choice's kind stands at its own path."""
+    for name, field in type(section).model_fields.items():
+        if isinstance(value := getattr(section, name), Section):
+            yield from settings(value, f"{prefix}{name}.")
+        elif _scope(field) is not Scope.FLEET:
+            yield prefix.removesuffix(".") if name == "kind" else prefix + name, value, field.default
+
+
+def _scope(field: FieldInfo) -> Scope:
+    return Scope(cast(dict[str, str], field.json_schema_extra or {}).get("scope", Scope.EXPERIMENT))
+
+
 def _differences(stored: Section, wanted: Section, prefix: str) -> Iterator[tuple[str, Scope, Any, Any]]:
     for name, field in type(stored).model_fields.items():
         old, new = getattr(stored, name), getattr(wanted, name)
         if isinstance(old, Section) and type(old) is type(new):
             yield from _differences(old, new, f"{prefix}{name}.")
         elif old != new:
-            extra = cast(dict[str, str], field.json_schema_extra or {})
-            yield prefix + name, Scope(extra.get("scope", Scope.EXPERIMENT)), old, new
+            yield prefix + name, _scope(field), old, new
 
 
 def _shown(value: Any) -> Any:

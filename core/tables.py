@@ -15,6 +15,10 @@ SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
 
 
+class NoHeader(InputError):
+    """No line names the column that was asked for."""
+
+
 @dataclass(frozen=True)
 class Row:
     place: str  # the file and line, for messages
@@ -49,7 +53,7 @@ def read_table(path: Path, known_column: str, max_bytes: int) -> tuple[list[str]
                 if len(set(names)) < len(names):
                     raise InputError(f"{path}, line {start + 1}: a column is named twice")
                 return names, _rows(path, lines, start + 1, header, separator)
-    raise InputError(f"{path} has no header with the column {known_column} and at least one other")
+    raise NoHeader(f"{path} has no header with the column {known_column} and at least one other")
 
 
 def _cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -69,3 +73,8 @@ def _rows(path: Path, lines: list[str], start: int, header: list[str], separator
             raise InputError(f"{place}: a cell stands under no column of the header")
         if filled:
             yield Row(place, filled, separator)
+
+
+def as_text(cell: str) -> str:
+    """For writing: a spreadsheet must not take a name for a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

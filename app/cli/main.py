@@ -8,12 +8,14 @@ from typing import Annotated
 
 import typer
 
-from fednode.cli import clusters, machine, nodes, results, runs, stress, ui
+from fednode.cli import clusters, machine, nodes, results, runs, stress, studies, ui
 from fednode.core.errors import FednodeError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (runs.run, runs.coordinator, nodes.node, runs.resume, runs.verify, nodes.certs, machine.info):
     app.command()(command)
+app.command()(studies.sweep)
+app.command()(studies.compare)
 app.command("eval")(results.evaluate)
 app.command()(results.export)
 app.command()(results.play)

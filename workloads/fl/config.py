@@ -112,7 +112,7 @@ class Training(NetTraining):
     )
     freeze_transforms: bool = key(False, "Accept one draw of a Dataset's random transforms.")
     loss: Annotated[str, _name_or_reference(LOSSES)] = key("auto", "cross_entropy, mse, mae or module:function.")
-    initial_weights: str | None = key(None, "A .safetensors file or a run folder to start from.", Scope.FLEET)
+    initial_weights: str | None = key(None, "A .safetensors file or a run folder to start from.")
     freeze: Patterns = key((), "Layers or weights that never change, by name; * stands for any text.")
     personal: Patterns = key((), "Layers or weights that each client keeps for itself.")
     optimizer: Annotated[Literal["sgd", "adam"], Name] = key("sgd", "The clients'. It starts afresh each round.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from fednode.core.arrays import Arrays
 from fednode.core.errors import InputError, ShareableInputError, suggest
-from fednode.core.tables import Row, read_table
+from fednode.core.tables import NoHeader, Row, read_table
 from fednode.workloads.fl.data.reading import Reading, Vocabulary, in_order
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,11 @@ class TableFile:
         self._reading, settings = reading, reading.table
         try:
             header, rows = read_table(path, settings.label, MAX_BYTES)
-        except InputError as error:
-            advice = "; training.table.label names the column to predict" * ("has no header" in str(error))
-            raise InputError(f"{error}{advice}") from None
+        except NoHeader:
+            raise ShareableInputError(
+                f"{source} has no header with the column {settings.label}; "
+                "training.table.label names the one to predict"
+            ) from None
         roles = [name for name in (settings.label, settings.client, settings.split) if name]
         for name in (*roles, *settings.categorical):
             if name not in header:

@@ -1,0 +1,48 @@
+"""The commands for many runs."""
+
+import logging
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fednode.cli import flags
+from fednode.core.errors import RunError, RunInterrupted
+
+log = logging.getLogger(__name__)
+
+
+def sweep(
+    config: flags.ConfigFile,
+    vary: Annotated[list[str], Option(metavar="KEY=[A, B]", help="The values of one key. Give it once for each key.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets a folder for each run.")],
+    overrides: flags.Overrides = None,
+    nodes: flags.Nodes = None,
+    force: flags.Force = False,
+) -> None:
+    """Run every combination of some settings. With the same --out again, it resumes."""
+    from fednode.launch import Launch
+    from fednode.studies.sweep import grid, sweep
+
+    configs = grid(config, overrides or (), vary)
+    try:
+        failed = sweep(configs, out, Launch(nodes=nodes, progress=True, force=force))
+    except RunInterrupted:
+        log.info("interrupted; the same command continues the sweep")
+        raise typer.Exit(130) from None
+    if failed:
+        raise RunError(f"{len(failed)} of {len(configs)} runs failed: {', '.join(failed)}")
+    print(f"finished {len(configs)} runs; next: {shlex.join(['fednode', 'compare', str(out), '--out', str(out)])}")
+
+
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN_OR_DIR...", help="Runs, or folders that hold runs.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets the table and the plots.")],
+    target: Annotated[float | None, Option(metavar="ACCURACY", min=0, max=1, help="Add what reaching it cost.")] = None,
+) -> None:
+    """Tabulate and plot runs, with the mean and deviation over their seeds."""
+    from fednode.studies.compare import compare
+
+    print(compare(runs, out, target), end="")

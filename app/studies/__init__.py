@@ -1,0 +1,1 @@
+"""Many runs: sweeping a grid of settings, and comparing the results."""

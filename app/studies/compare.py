@@ -1,0 +1,66 @@
+"""Writing a comparison: its table, and the main figure against each cost."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fednode.core import files
+from fednode.core.errors import InputError
+from fednode.studies.groups import Comparison, gather
+from fednode.studies.tables import table_of
+
+AXES = {
+    "virtual_time": "virtual seconds",
+    "total_bytes": "bytes, down and up",
+    "env_steps": "environment steps",
+    "iteration": "iteration",
+}
+LINES = ("-", "--", ":", "-.")  # for each round of the ten colours
+
+
+def compare(paths: Sequence[Path], out: Path, target: float | None = None) -> str:
+    """Returns the table as Markdown."""
+    comparison = gather(paths)
+    table = table_of(comparison, target)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for ending, text in {"md": table.markdown(), "csv": table.csv(), "tex": table.latex()}.items():
+            files.write(out / f"table.{ending}", text.encode())
+        for axis, label in {"step": comparison.unit, **AXES}.items():
+            if axis in comparison.groups[0].runs[0][-1]:
+                with files.replacing(out / f"by_{comparison.unit if axis == 'step' else axis}.png") as file:
+                    _plot(comparison, axis, label, target).savefig(file, format="png", dpi=130)
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}") from None
+    return table.markdown()
+
+
+def _plot(comparison: Comparison, axis: str, label: str, target: float | None) -> Figure:
+    """The mean over seeds and a band of one deviation, for as far as every seed reaches."""
+    figure = Figure(figsize=(7, 4.2 + 0.2 * min(len(comparison.groups), 40)), layout="constrained")
+    axes, name = figure.subplots(), comparison.headline[0]
+    for index, group in enumerate(comparison.groups):
+        curves = [
+            np.array([(row[axis], row[name]) for row in rows if row.get(name) is not None]) for rows in group.runs
+        ]
+        if not (curves := [curve for curve in curves if len(curve)]):
+            continue
+        low, high = max(curve[0, 0] for curve in curves), min(curve[-1, 0] for curve in curves)
+        places = np.unique(np.concatenate(curves)[:, 0].clip(min(low, high), max(low, high)))
+        values = np.array([np.interp(places, *curve.T) for curve in curves])
+        mean, spread = values.mean(0), values.std(0, ddof=len(curves) > 1)
+        style = {"linestyle": LINES[index // 10 % len(LINES)], "marker": "o" if len(places) < 3 else ""}
+        axes.plot(places, mean, label=" " + group.label.replace("$", r"\$")[:110], color=f"C{index % 10}")[0].update(
+            style
+        )
+        axes.fill_between(places, mean - spread, mean + spread, color=f"C{index % 10}", alpha=0.15, linewidth=0)
+    if target is not None:
+        axes.axhline(target, color="grey", linewidth=0.8)
+    if name.startswith("exploitability"):
+        axes.set(xscale="log", yscale="log")
+    axes.set(xlabel=label, ylabel=name.replace("_", " "))
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", fontsize="small", frameon=False)
+    return figure

@@ -1,0 +1,82 @@
+"""A grid of runs, one after another on the same nodes."""
+
+import itertools
+import json
+import logging
+import math
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fednode.coordinator import folder
+from fednode.core import documents, seeds
+from fednode.core.config import Config
+from fednode.core.errors import FednodeError, InputError
+from fednode.core.loading import Source, load_config
+from fednode.core.schema import canonical
+from fednode.launch import Launch, conduct
+from fednode.local import Crew
+
+log = logging.getLogger(__name__)
+
+MAX_RUNS = 10_000
+LONGEST_NAME = 120
+
+
+def grid(source: Source, overrides: Sequence[str], varied: Sequence[str]) -> dict[str, Config]:
+    """Every config, checked, by the name of its folder. A name depends on that run's settings alone."""
+    axes = dict(map(_axis, varied))
+    if len(axes) < len(varied):
+        raise InputError("--vary names a key twice")
+    if (size := math.prod(map(len, axes.values()))) > MAX_RUNS:
+        raise InputError(f"--vary makes {size:,} runs; the limit is {MAX_RUNS:,}")
+    configs = {}
+    for values in itertools.product(*axes.values()):
+        edits = [f"{name}={json.dumps(value, default=str)}" for name, value in zip(axes, values, strict=True)]
+        try:
+            configs[_folder_name(edits)] = load_config(source, [*overrides, *edits])
+        except InputError as error:
+            raise InputError(f"with {' '.join(edits)}: {error}") from None
+    if len({name.lower() for name in configs}) < size:
+        raise InputError("--vary lists a value twice")
+    return configs
+
+
+def sweep(configs: dict[str, Config], out: Path, launch: Launch) -> list[str]:
+    """Finished runs are skipped and interrupted ones resumed. Returns the names of those that failed."""
+    if (out / folder.RECORD).exists():
+        raise InputError(f"{out} is a run's folder; choose another --out")
+    failed = []
+    with closing(Crew()) as crew:
+        for number, (name, config) in enumerate(configs.items(), 1):
+            log.info("run %d of %d: %s", number, len(configs), name)
+            try:
+                conduct(config, replace(launch, out=out / name, crew=crew))
+            except FednodeError as error:
+                if number == 1 and isinstance(error, InputError):  # such as missing data, which all would meet
+                    raise
+                log.error("%s: %s", name, error)
+                failed.append(name)
+                crew.close()  # its nodes may be the cause
+    return failed
+
+
+def _axis(text: str) -> tuple[str, list[Any]]:
+    name, _, listed = text.partition("=")
+    values = documents.parse(listed, f"--vary {name}")
+    if not (name.strip() and isinstance(values, list) and values):
+        raise InputError(f"--vary {text[:80]!r} is not KEY=[A, B]; write, for example, --vary 'seed=[0, 1, 2]'")
+    return canonical(name), values
+
+
+def _folder_name(edits: Sequence[str]) -> str:
+    written = ",".join(sorted(edits)).replace('"', "")
+    plain = re.sub(r"[^\w.,=+-]+", "-", written, flags=re.ASCII).replace("=-", "=").strip("-.")
+    return (
+        plain
+        if plain == written and len(plain) <= LONGEST_NAME
+        else f"{plain[:LONGEST_NAME]}-{seeds.derive(written) % 16**6:06x}"
+    )

@@ -1,0 +1,81 @@
+"""A comparison's table: the mean and the sample deviation over seeds, in three formats."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from fednode.core.errors import InputError
+from fednode.core.tables import as_text
+from fednode.studies.groups import Comparison, Rows
+
+COSTS = ("virtual_time", "total_bytes")
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", **{mark: "\\" + mark for mark in "&%$#_{}"}}
+
+
+@dataclass(frozen=True)
+class Table:
+    figures: list[str]
+    rows: list[tuple[str, int, list[list[float]]]]  # a label, the seeds, and each figure's values among them
+
+    def markdown(self) -> str:
+        header, *rows = ([re.sub(r"[\\|<>`*\[\]&]", r"\\\g<0>", cell) for cell in row] for row in self._cells())
+        return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+    def latex(self) -> str:
+        header, *rows = (
+            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in self._cells()
+        )
+        opening = rf"\begin{{tabular}}{{l{'r' * (1 + len(self.figures))}}}"
+        return "\n".join([opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(
+            ["setting", "seeds", *(f"{name}_{part}" for name in self.figures for part in ("mean", "std", "n"))]
+        )
+        for label, seeds, figures in self.rows:
+            parts = ((fmean(own) if own else "", stdev(own) if own[1:] else "", len(own)) for own in figures)
+            writer.writerow([as_text(label), seeds, *(cell for part in parts for cell in part)])
+        return text.getvalue()
+
+    def _cells(self) -> Iterable[list[str]]:
+        yield ["setting", "seeds", *(name.replace("_", " ") for name in self.figures)]
+        for label, seeds, figures in self.rows:
+            yield [" ".join(label.split()), str(seeds), *(_summary(own, seeds) for own in figures)]
+
+
+def _summary(values: Sequence[float], seeds: int) -> str:
+    if not values:
+        return "-"
+    spread = f" ± {stdev(values):.2g}" if values[1:] else ""
+    return f"{fmean(values):.4g}{spread}" + (f" ({len(values)} of {seeds})" if len(values) < seeds else "")
+
+
+def table_of(comparison: Comparison, target: float | None) -> Table:
+    found = [[_figures(rows, comparison, target) for rows in group.runs] for group in comparison.groups]
+    names = list(dict.fromkeys(name for runs in found for own in runs for name in own))
+    rows = [
+        (group.label, len(runs), [[value for own in runs if (value := own.get(name)) is not None] for name in names])
+        for group, runs in zip(comparison.groups, found, strict=True)
+    ]
+    return Table(names, rows)
+
+
+def _figures(rows: Rows, comparison: Comparison, target: float | None) -> dict[str, float | None]:
+    last, scored = rows[-1], [row for row in rows if row.get("test_accuracy") is not None]
+    tested = [name for name in last if name.startswith(("test_", "client_"))]
+    figures = {name: last[name] for name in (*comparison.headline, *tested, *COSTS) if name in last}
+    if scored:
+        figures["best_accuracy"] = max(row["test_accuracy"] for row in scored)
+    if target is not None:
+        if not scored:
+            raise InputError("--target is an accuracy, and one of these runs has no test_accuracy")
+        first = next((row for row in scored if row["test_accuracy"] >= target), {})
+        costs = {f"{comparison.unit}s": "step", "time": "virtual_time", "bytes": "total_bytes"}
+        figures |= {f"{name}_to_target": first.get(cost) for name, cost in costs.items()}
+    return figures
