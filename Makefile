@@ -23,10 +23,11 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 # Setting PYTEST uses packages that are installed already, as a machine with no network must.
 SETUP := $(if $(PYTEST),,install)
+IN_PARALLEL := $(if $(PYTEST),,--numprocesses 2)
 PYTEST ?= $(BIN)/pytest
 
 test: $(SETUP)
-	$(PYTEST) -m 'not slow and not gpu' $(PYTEST_ARGS)
+	$(PYTEST) $(IN_PARALLEL) -m 'not slow and not gpu' $(PYTEST_ARGS)
 
 test-all: $(SETUP) $(VENV)/.extras
 	$(PYTEST) -m 'not gpu' $(PYTEST_ARGS)

@@ -4,6 +4,8 @@ import csv
 import io
 import math
 import re
+import string
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,8 @@ from fednode.core import documents
 from fednode.core.errors import InputError
 
 SEPARATORS = ",;\t|"
+_WIDENED = f".{string.digits}{string.ascii_letters}".encode()  # those whose full-width forms are read as themselves
+_MARKS = {0: None, 0x200B: None, 0xFEFF: None, 0x2212: "-"} | {0xFEE0 + code: chr(code) for code in _WIDENED}
 HEADER_WITHIN = 50  # lines
 
 
@@ -44,7 +48,7 @@ def column_name(text: str) -> str:
 
 def read_table(path: Path, known_column: str, max_bytes: int) -> tuple[list[str], Iterator[Row]]:
     """The header and the rows. The header is the first line that has `known_column` and another."""
-    lines = io.StringIO(documents.read_text(path, max_bytes), newline=None).readlines()
+    lines = io.StringIO(_plain(documents.read_text(path, max_bytes)), newline=None).readlines()
     for start, line in enumerate(lines[:HEADER_WITHIN]):
         for separator in SEPARATORS:
             header = [column_name(cell) for cell in next(_cells(path, [line], separator), (0, []))[1]]
@@ -54,6 +58,11 @@ def read_table(path: Path, known_column: str, max_bytes: int) -> tuple[list[str]
                     raise InputError(f"{path}, line {start + 1}: a column is named twice")
                 return names, _rows(path, lines, start + 1, header, separator)
     raise NoHeader(f"{path} has no header with the column {known_column} and at least one other")
+
+
+def _plain(text: str) -> str:
+    """One spelling for accents, letters and the minus sign, and none of the marks that cannot be seen."""
+    return unicodedata.normalize("NFC", text).translate(_MARKS)
 
 
 def _cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -48,6 +48,9 @@ async def prepare(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
     profile = await fleet.call(Task("probe", m.BuildArgs(model=model, seed=config.seed), "the model"), m.Profile)
     _check_model(training, profile)
     roles = roles_of(config, profile)
+    if columns := census.vocabulary.columns:
+        inputs_named = (f"{name} (one of {len(kinds)})" if kinds else name for name, kinds in columns)
+        log.info("the model's inputs are the columns %.1000s", ", ".join(inputs_named))
     saved = saved_weights(Path(training.initial_weights), profile) if training.initial_weights else {}
     synthetic = isinstance(training.dataset, Synthetic)  # then all clients are alike, and may be many
     largest = int(population.sizes(np.arange(1 if synthetic else config.client_count)).max())

@@ -47,6 +47,7 @@ def read(text, **table):
         CLEAN,
         "\ufeffPatients, 2026\r\n\r\nLabel;Colour;AGE\r\nYes;Red;31,5\r\n;;\r\nNO; blue ;40\r\nno;RED;28,0\r\n",
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("28,red", "\uff12\uff18,\uff52ed.\0"),
     ],
 )
 def test_a_table_reads_the_same_however_it_is_saved(text):

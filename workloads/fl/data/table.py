@@ -22,7 +22,7 @@ _WHOLE = re.compile(r"([+-]?\d+)([.,]0{1,2})?")
 
 def _word(row: Row, column: str) -> str:
     """ "" for a missing value. 1, 01 and 1.0 are one name."""
-    text = " ".join(row.cells.get(column, "").casefold().split())
+    text = " ".join(row.cells.get(column, "").casefold().split()).removesuffix(".")
     return "" if text in MISSING else str(int(whole[1])) if (whole := _WHOLE.fullmatch(text)) else text
 
 
