@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ import threadpoolctl
 from fednode import sizing
 from fednode.coordinator import folder as names
 from fednode.coordinator import plot, steplog
+from fednode.coordinator.activity import Activity
 from fednode.coordinator.blobs import BlobStore
 from fednode.coordinator.folder import RunFolder
 from fednode.coordinator.loop import RunLoop
@@ -28,10 +30,9 @@ from fednode.core.errors import InputError, RunError, RunInterrupted
 from fednode.core.resources import Meter
 from fednode.core.trust import Trust
 from fednode.local import LocalNodes
-from fednode.node import host
 from fednode.progress import showing_progress
 from fednode.results import Run
-from fednode.services import Services, serving_http
+from fednode.services import Services, page_address, serving_http
 from fednode.threads import LoopThread
 
 log = logging.getLogger(__name__)
@@ -69,16 +70,19 @@ def conduct(config: Config, launch: Launch) -> Run:
         raise InputError(f"{reason}, so --nodes does not apply; use --listen")
     path = launch.out or Path("runs", f"{config.workload}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
     status = Status()
+    activity = Activity(status, path)
     with ExitStack() as lasting:
 
         def serve_http() -> None:
             from fednode.coordinator import web
 
             if launch.http:
-                lasting.enter_context(serving_http(web.serve(status, launch.http, launch.trust)))
+                bound = lasting.enter_context(serving_http(web.serve(status, launch.http, launch.trust, activity)))
+                if launch.progress:
+                    print(f"dashboard at {page_address(bound)}", file=sys.stderr)
 
         try:
-            _conduct(config, launch, path, status, serve_http)
+            _conduct(config, launch, activity, serve_http)
         except RunError as error:
             if launch.stay and status.phase == "failed":
                 log.error("%s", error)
@@ -93,20 +97,22 @@ def stay(status: Status) -> None:
     """Wait for a signal, so that what has ended can still be looked at."""
     signals, meter = list[None](), Meter()
     status.nodes.clear()
-    with _on_signals(lambda: signals.append(None)):
+    with on_signals(lambda: signals.append(None)):
         log.info("%s; still serving until Ctrl-C or SIGTERM", status.phase)
         while not signals:
             status.usage = meter.sample()
             time.sleep(0.2)
 
 
-def _conduct(config: Config, launch: Launch, path: Path, status: Status, serve_http: Callable[[], None]) -> None:
+def _conduct(config: Config, launch: Launch, activity: Activity, serve_http: Callable[[], None]) -> None:
+    path, status = activity.run, activity.status
     with ExitStack() as stack:
         folder = RunFolder(path)
         stack.callback(folder.close)
         config = _settle(config, launch, folder)
         if folder.record:
             status.recall(folder.record)
+            activity.recall()
         if folder.stored and _is_finished(folder) and not experiment.lengthened(folder.stored, config):
             log.info("%s has finished already", path)
             if launch.stay:
@@ -114,6 +120,7 @@ def _conduct(config: Config, launch: Launch, path: Path, status: Status, serve_h
                 serve_http()
             return
         status.note_numerics("coordinator", "coordinator", numerics.describe())
+        stack.enter_context(activity.recording())
         for watcher in (*launch.watchers, *([showing_progress] if launch.progress else [])):
             stack.enter_context(watcher(status, path))
         _run(config, launch, folder, status, serve_http)
@@ -141,8 +148,7 @@ def _run(config: Config, launch: Launch, folder: RunFolder, status: Status, serv
     assert config.nodes.count != "auto"
     fingerprints = modules.fingerprints(config.references(), config.module_path)
     here = 0 if launch.listen else 1 if launch.nodes == 0 else config.nodes.count
-    available = min(filter(None, (host.available_memory(), launch.memory)))
-    budget = sizing.Budget(available, here, max(1, config.hardware.parallel_clients))
+    budget = sizing.budget(config, here, launch.memory)
 
     def admit(plan: Plan) -> Plan:
         if not launch.force:
@@ -183,7 +189,7 @@ def _drive(loop: RunLoop, status: Status, path: Path, cancel: threading.Event) -
 
     task: asyncio.Task[None] = thread.spawn(run())
     try:
-        with _on_signals(interrupt):
+        with on_signals(interrupt):
             while not ended.wait(0.1):
                 while cancel.is_set() and len(signals) < 2:
                     interrupt()
@@ -198,7 +204,7 @@ def _drive(loop: RunLoop, status: Status, path: Path, cancel: threading.Event) -
 
 
 @contextmanager
-def _on_signals(handler: Callable[[], None]) -> Iterator[None]:
+def on_signals(handler: Callable[[], None]) -> Iterator[None]:
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, lambda *_: handler()) for number in numbers}
     try:

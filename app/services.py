@@ -28,15 +28,21 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def serving_http(start: Coroutine[Any, Any, "Started"]) -> Iterator[Address]:
+def serving_http(start: Coroutine[Any, Any, "Started"], *, metrics: bool = True) -> Iterator[Address]:
     """On a thread of its own, because it may outlast the run."""
     with closing(LoopThread("http")) as thread:
         runner, bound = thread.call(start)
-        log.info("metrics at http://%s/metrics", bound)
+        if metrics:
+            log.info("metrics at http://%s/metrics", bound)
         try:
             yield bound
         finally:
             thread.call(runner.cleanup())
+
+
+def page_address(bound: Address) -> str:
+    """What to open in a browser on this machine, which refuses an address that means "all"."""
+    return f"http://{Address('localhost', bound.port) if bound.host in ('0.0.0.0', '::') else bound}/"
 
 
 class Services:

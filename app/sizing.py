@@ -97,3 +97,8 @@ class Budget:
                 f"this run needs about {needed / 1e9:,.1f} GB of memory and {self.available / 1e9:.1f} GB "
                 f"are available; {', or '.join([*changes, 'pass --force to try anyway'])}"
             )
+
+
+def budget(config: Config, nodes: int, limit: int | None = None) -> Budget:
+    """For `nodes` local nodes, in the memory that is available now, or in `limit` bytes if those are fewer."""
+    return Budget(min(filter(None, (host.available_memory(), limit))), nodes, max(1, config.hardware.parallel_clients))

@@ -1,37 +1,61 @@
-"""The HTTP routes of a run."""
+"""The HTTP server of a run: its dashboard, /metrics and /healthz."""
 
+import asyncio
 from collections.abc import Callable, Iterable
+from importlib import resources
+from pathlib import PurePath
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from fednode.coordinator.activity import Activity
+from fednode.coordinator.guard import HEADERS, Guard
 from fednode.coordinator.metrics import registry_for
 from fednode.coordinator.status import Status
+from fednode.coordinator.view import RunView
+from fednode.coordinator.watching import CLOSING, Watching
+from fednode.core import documents
 from fednode.core.address import Address
 from fednode.core.trust import Trust
 
 Started = tuple[web.AppRunner, Address]  # the server, and its address with the port filled in
 
+TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
-async def serve(status: Status, address: Address, trust: Trust) -> Started:
-    return await _start(_monitoring(registry_for(status), lambda: status.phase, address, trust), address, trust)
+
+async def serve(status: Status, address: Address, trust: Trust, activity: Activity | None = None) -> Started:
+    """The dashboard is served if there is an `activity` to show."""
+    routes = _monitoring(registry_for(status), lambda: status.phase)
+    if activity:
+        view = RunView(activity.run, lambda summary: summary | {"status": status.phase}, activity)
+        routes += [*Watching(lambda request: view).routes("/api/run"), *pages("fednode.coordinator")]
+    return await start(routes, address, trust)
 
 
 async def serve_metrics(
     registry: CollectorRegistry, phase: Callable[[], str], address: Address, trust: Trust
 ) -> Started:
     """Only /metrics and /healthz, for something that outlasts a run."""
-    return await _start(_monitoring(registry, phase, address, trust), address, trust)
+    return await start(_monitoring(registry, phase), address, trust)
 
 
-def _monitoring(
-    registry: CollectorRegistry, phase: Callable[[], str], address: Address, trust: Trust
-) -> list[web.RouteDef]:
+def pages(*packages: str) -> list[web.RouteDef]:
+    """The files in each package's static/, and / for the last index.html. A request's text never becomes a path."""
+    files = {file.name: file for package in packages for file in (resources.files(package) / "static").iterdir()}
+
+    async def page(request: web.Request) -> web.Response:
+        name = request.match_info.get("name", "index.html")
+        if name not in files:
+            raise web.HTTPNotFound(text="there is no such file")
+        kind = TYPES.get(PurePath(name).suffix, "text/plain")
+        return web.Response(body=files[name].read_bytes(), content_type=kind, charset="utf-8")
+
+    return [web.get("/", page), web.get("/static/{name}", page)]
+
+
+def _monitoring(registry: CollectorRegistry, phase: Callable[[], str]) -> list[web.RouteDef]:
     async def metrics(request: web.Request) -> web.Response:
-        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not (address.is_loopback or trust.admits(token.encode(errors="replace"))):
-            raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return web.Response(body=encode(registry), headers={"Content-Type": content_type})
 
@@ -41,10 +65,20 @@ def _monitoring(
     return [web.get("/metrics", metrics), web.get("/healthz", health)]
 
 
-async def _start(routes: Iterable[web.RouteDef], address: Address, trust: Trust) -> Started:
+async def start(routes: Iterable[web.RouteDef], address: Address, trust: Trust) -> Started:
     trust.require_token(address, "--http")
-    application = web.Application()
+    application = web.Application(middlewares=[Guard(address, trust).check], client_max_size=documents.MAX_BYTES)
     application.add_routes(routes)
+    application[CLOSING] = asyncio.Event()
+
+    async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(HEADERS)
+
+    async def close_streams(application: web.Application) -> None:
+        application[CLOSING].set()
+
+    application.on_response_prepare.append(add_headers)
+    application.on_shutdown.append(close_streams)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

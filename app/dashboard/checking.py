@@ -1,0 +1,103 @@
+"""Judging a config that came in a request: its errors by key, and what a request may not ask for."""
+
+import copy
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from fednode.core.config import Config
+from fednode.core.errors import InputError
+from fednode.core.loading import load_config
+from fednode.core.modules import is_reference
+from fednode.dashboard import forms
+
+MAX_PROBLEMS = 10
+ELSEWHERE = "run this config from the command line"
+
+# Also inside a text, since a library may read a path from one, as in `game(filename=/x)`.
+_CLIMBS = re.compile(r"(^|[/=(,:\s'\"])\.\.($|[/),\s'\"])")
+_ROOTED = re.compile(r"[=(,:\s'\"][/~]|^~")
+
+Problem = dict[str, str]  # `key`, a dotted path or "", and `text`
+
+
+def report(document: Mapping[str, Any], root: Path) -> dict[str, Any]:
+    """`problems` make a config invalid. `refusals` only keep this server from running it."""
+    refusals = list(_reaches(document, root))
+    problems, resolved = _problems(document), None
+    if not problems:
+        config = load_config(document)  # imports an installed workload's schema, and nothing that the config names
+        resolved = config.model_dump(mode="json")
+        refusals += _imports(config)
+    by_key = {refusal["key"]: refusal for refusal in refusals}
+    return {"problems": problems, "refusals": [*by_key.values()], "resolved": resolved, "yaml": forms.as_yaml(document)}
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys and their values. A list is one value."""
+    if isinstance(value, Mapping) and value:
+        for name, item in value.items():
+            yield from leaves(item, f"{key}.{name}" if key else str(name))
+    else:
+        yield key, value
+
+
+def is_inside(path: Path, root: Path) -> bool:
+    """With links followed."""
+    try:
+        return path.resolve().is_relative_to(root)
+    except (OSError, ValueError, RuntimeError):
+        return False
+
+
+def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    for name, item in leaves(value, key):
+        if isinstance(item, str):
+            yield name, item
+        elif isinstance(item, list):
+            yield from ((name, text) for entry in item for _, text in _texts(entry))
+
+
+def _reaches(document: Mapping[str, Any], root: Path) -> Iterator[Problem]:
+    """Any text may be a path, so this holds for keys that are added later, and for other people's workloads."""
+    for key, text in _texts(document):
+        if is_reference(text.strip()):
+            yield _code(key)
+        elif _CLIMBS.search(text) or _ROOTED.search(text.strip()) or not is_inside(root / text.strip(), root):
+            yield {"key": key, "text": f"{key} points outside the folder of runs; move the file there, or {ELSEWHERE}"}
+
+
+def _imports(config: Config) -> Iterator[Problem]:
+    texts = list(_texts(config.model_dump(mode="json")))
+    for reference in config.references():
+        yield _code(next((key for key, text in texts if text.startswith(reference)), ""))
+    if config.module_path and not config.references():
+        yield _code("module_path")
+
+
+def _code(key: str) -> Problem:
+    return {"key": key, "text": f"{key or 'the config'} names code, which a request may not import; {ELSEWHERE}"}
+
+
+def _problems(document: Mapping[str, Any]) -> list[Problem]:
+    """Loading names the first faulty key. Without that key, it names the next."""
+    rest, problems = copy.deepcopy(dict(document)), list[Problem]()
+    while len(problems) < MAX_PROBLEMS:
+        try:
+            load_config(rest)
+            break
+        except (InputError, ValueError, RuntimeError, OSError) as error:  # the others come from an impossible path
+            text = str(error).removeprefix("config: ")
+        if any(problem["key"].rpartition(".")[2] in text for problem in problems):
+            break  # it only follows from leaving that key out
+        key = text.partition(" ")[0]
+        problems.append({"key": key if "." in key or key in rest else "", "text": text})
+        *sections, name = key.split(".")
+        section: Any = rest
+        for part in sections:
+            section = section.get(part) if isinstance(section, dict) else None
+        if not isinstance(section, dict) or name not in section:
+            break
+        del section[name]
+    return problems

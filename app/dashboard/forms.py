@@ -1,0 +1,101 @@
+"""The set-up form of each workload, made from its schema, and the shipped configs that fill it."""
+
+import io
+import itertools
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from fednode.core import documents, registry
+from fednode.core.config import Config
+from fednode.core.loading import load_config
+from fednode.core.schema import Section
+
+# Settings of the system, and of what guards or disturbs it, in whichever workload has them.
+ADVANCED = {*Config.model_fields, "network", "privacy", "compression", "faults", "attack"} - {"seed"}
+HIDDEN = ("workload", "module_path", "kind")  # the form sets these itself, or a request may not
+
+Schema = Mapping[str, Any]  # JSON Schema, as pydantic writes it
+Field = dict[str, Any]
+
+
+@cache
+def describe() -> dict[str, Any]:
+    workloads = []
+    for name in registry.names():
+        config = registry.find(name).config
+        schema = config.model_json_schema()
+        fields = [field | {"advanced": field["name"] in ADVANCED} for field in _fields(schema, schema.get("$defs", {}))]
+        workloads.append({"name": name, "fields": fields})
+    return {"default": Config.model_fields["workload"].default, "workloads": workloads, "presets": _presets()}
+
+
+def as_yaml(document: Mapping[str, Any]) -> str:
+    writer, text = YAML(pure=True), io.StringIO()
+    writer.dump(document, text)
+    return text.getvalue()
+
+
+def _fields(section: Schema, definitions: Schema) -> list[Field]:
+    properties = {name: entry for name, entry in section.get("properties", {}).items() if name not in HIDDEN}
+    return [_field(name, entry, definitions) for name, entry in properties.items()]
+
+
+def _field(name: str, entry: Schema, definitions: Schema) -> Field:
+    """A `section` has `fields`. A `choice` has `kinds`, each with fields, and may take other values too."""
+    members = _members(entry, definitions)
+    sections = [member for member in members if "properties" in member]
+    others = [member for member in members if "properties" not in member]
+    field: Field = {"name": name, "help": entry.get("description", ""), "default": entry.get("default")}
+    kinds = {_kind(section): section for section in sections if _kind(section)}
+    if sections and not kinds:
+        return field | {"type": "section", "fields": _fields(sections[0], definitions)}
+    names = [value for member in others for value in member.get("enum", [member["const"]] if "const" in member else [])]
+    takes = [member.get("type", "any") for member in others if not ("enum" in member or "const" in member)]
+    names += [True, False] if "boolean" in takes else []
+    field |= {"type": "choice" if kinds else "value", "names": [*names, *entry.get("examples", ())]}
+    field["takes"] = [kind for kind in dict.fromkeys(takes) if kind != "boolean"]
+    field["kinds"] = {
+        kind: {"help": section.get("description", "").partition("\n\n")[0], "fields": _fields(section, definitions)}
+        for kind, section in kinds.items()
+    }
+    return field
+
+
+def _members(entry: Schema, definitions: Schema) -> list[Schema]:
+    """The alternatives of a union, with references followed."""
+    if "$ref" in entry:
+        return _members(definitions[entry["$ref"].rpartition("/")[2]], definitions)
+    alternatives = entry.get("anyOf") or entry.get("oneOf") or entry.get("allOf")
+    return [member for part in alternatives for member in _members(part, definitions)] if alternatives else [entry]
+
+
+def _kind(section: Schema) -> str:
+    return str(section["properties"].get("kind", {}).get("default", ""))
+
+
+def _presets() -> list[dict[str, Any]]:
+    presets = []
+    for file in sorted(resources.files("fednode.configs").iterdir(), key=lambda file: file.name):
+        name, _, ending = file.name.rpartition(".")
+        if ending in ("yaml", "json"):
+            text = file.read_text(encoding="utf-8")
+            config = load_config(documents.parse(text, file.name, as_json=ending == "json"))
+            comment = itertools.takewhile(lambda line: line.startswith("#"), text.splitlines())
+            about = " ".join(line.lstrip("# ") for line in comment)
+            given = _given(config, config.model_dump(mode="json"))
+            presets.append({"name": name, "about": about, "config": {"workload": config.workload} | given})
+    return presets
+
+
+def _given(section: Section, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that a config sets, in the schema's spelling, and with each choice as a mapping."""
+    given = {}
+    for name, value in values.items():
+        if name in section.model_fields_set or name == "kind":
+            inner = getattr(section, name)
+            given[name] = _given(inner, value) if isinstance(inner, Section) else value
+    return given

@@ -1,0 +1,130 @@
+"""`fednode ui`: the pages and the JSON API over a folder of runs. docs/dashboard.md describes both."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from fednode.coordinator.watching import Watching
+from fednode.coordinator.web import pages, start
+from fednode.core import documents
+from fednode.core.address import Address
+from fednode.core.errors import InputError
+from fednode.core.loading import load_config
+from fednode.core.trust import Trust
+from fednode.dashboard import checking, forms
+from fednode.dashboard.children import Children
+from fednode.dashboard.shelf import Shelf
+from fednode.launch import on_signals
+from fednode.services import page_address, serving_http
+
+log = logging.getLogger(__name__)
+
+MAX_COMPARED = 12
+
+
+def serve_until_signal(folder: Path, address: Address, trust: Trust) -> None:
+    trust.require_token(address, "--http")
+    ended = threading.Event()
+    with on_signals(ended.set), closing(Children(folder.resolve())) as children:
+        routes = _Api(Shelf(folder, children), children).routes()
+        with serving_http(start(routes, address, trust), metrics=False) as bound:
+            log.info("dashboard of %s at %s", folder, page_address(bound))
+            while not ended.wait(0.2):
+                pass
+
+
+class _Api:
+    def __init__(self, shelf: Shelf, children: Children) -> None:
+        self._shelf, self._children = shelf, children
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/healthz", self._health),
+            web.get("/api/forms", self._forms),
+            web.post("/api/check", self._check),
+            web.post("/api/preview", self._preview),
+            web.get("/api/differences", self._differences),
+            web.get("/api/runs", self._list),
+            web.post("/api/runs", self._start),
+            web.post("/api/runs/{name}/stop", self._stop),
+            web.post("/api/runs/{name}/resume", self._resume),
+            *Watching(lambda request: self._shelf.view(request.match_info["name"])).routes("/api/runs/{name}"),
+            *pages("fednode.coordinator", "fednode.dashboard"),
+        ]
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.json_response({"status": "serving"})
+
+    async def _forms(self, request: web.Request) -> web.Response:
+        return web.json_response(await asyncio.to_thread(forms.describe))
+
+    async def _check(self, request: web.Request) -> web.Response:
+        body = await _body(request)
+        report = await asyncio.to_thread(checking.report, _config(body), self._shelf.root)
+        return web.json_response(report | {"name_problem": self._shelf.name_problem(body.get("name"))})
+
+    async def _preview(self, request: web.Request) -> web.Response:
+        return web.json_response(await self._children.preview(await self._admitted(await _body(request))))
+
+    async def _differences(self, request: web.Request) -> web.Response:
+        names = request.query.getall("run", [])
+        if len(names) > MAX_COMPARED:
+            raise InputError(f"the limit is {MAX_COMPARED} runs in one comparison")
+        return web.json_response(await asyncio.to_thread(self._shelf.differences, names))
+
+    async def _list(self, request: web.Request) -> web.Response:
+        return web.json_response({"folder": self._shelf.root.name, "runs": await asyncio.to_thread(self._shelf.runs)})
+
+    async def _start(self, request: web.Request) -> web.Response:
+        body = await _body(request)
+        document = await self._admitted(body)
+        if problem := self._shelf.name_problem(body.get("name")):
+            raise InputError(problem)
+        name = body.get("name") or self._shelf.new_name(load_config(document).workload)
+        self._children.start(name, document)
+        return web.json_response({"name": name}, status=201)
+
+    async def _stop(self, request: web.Request) -> web.Response:
+        await _body(request)
+        name = request.match_info["name"]
+        self._shelf.view(name)
+        self._children.stop(name)
+        return web.json_response({"name": name}, status=202)
+
+    async def _resume(self, request: web.Request) -> web.Response:
+        await _body(request)
+        name = request.match_info["name"]
+        await self._admitted({"config": self._shelf.config(name)})
+        if not self._shelf.summary(name)["can_resume"]:
+            raise web.HTTPConflict(text=f"{name} is running, or has finished")
+        self._children.resume(name)
+        return web.json_response({"name": name}, status=202)
+
+    async def _admitted(self, body: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The body's config, if a request may have it run."""
+        report = await asyncio.to_thread(checking.report, _config(body), self._shelf.root)
+        for problem in (*report["problems"], *report["refusals"]):
+            raise InputError(problem["text"])
+        return _config(body)
+
+
+async def _body(request: web.Request) -> Mapping[str, Any]:
+    """Only JSON, which a form on another site cannot send."""
+    if request.content_type != "application/json":
+        raise web.HTTPUnsupportedMediaType(text="the Content-Type must be application/json")
+    body = documents.parse((await request.read()).decode(errors="replace") or "{}", "the request", as_json=True)
+    if not isinstance(body, dict):
+        raise InputError("the request is not a JSON object")
+    return body
+
+
+def _config(body: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(config := body.get("config"), dict):
+        raise InputError('the request needs a "config" that is a mapping of keys')
+    return config

@@ -1,0 +1,30 @@
+// Calls of the JSON API, and the addresses of runs.
+
+export const runAddress = (name) => `api/runs/${encodeURIComponent(name)}`;
+export const runQuery = (names) => new URLSearchParams(names.map((name) => ["run", name]));
+export const watchLink = (name) => `#/watch?${runQuery([name])}`;
+
+/** With a body it is a POST. Throws the server's own words. */
+export async function ask(address, body) {
+  const posting = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await fetch(address, body && posting).catch(() => {
+    throw new Error("The server does not answer.");
+  });
+  const answer = await response.json().catch(() => ({ error: `The server answered ${response.status}.` }));
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+/** Calls `refresh` now and then again after each pause, while it returns true. Returns how to stop. */
+export function repeat(refresh, milliseconds) {
+  let [timer, stopped] = [0, false];
+  const turn = async (first) => {
+    const again = (document.hidden && !first) || (await refresh());
+    if (again && !stopped) timer = setTimeout(turn, milliseconds);
+  };
+  turn(true);
+  return () => {
+    stopped = true;
+    clearTimeout(timer);
+  };
+}

@@ -1,0 +1,217 @@
+"""What the dashboard shows beyond metrics.jsonl: nodes, recent tasks, memory and events.
+
+Every buffer is bounded. A snapshot goes to the run folder each second, so that `fednode ui` can follow
+any run without a connection to it, and can still show it after its end.
+"""
+
+import json
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fednode.coordinator.status import NodeStatus, Row, Status
+from fednode.core import files
+from fednode.core.jobs import Job, Outcome
+
+ACTIVITY = Path("dashboard", "activity.json")
+PLAN = Path("dashboard", "plan.json")
+
+SAMPLE_SECONDS = 1.0
+LOAD_SAMPLES = 6  # a node's load is its mean over these
+MAX_CARDS = 512
+MAX_GONE = 24
+MAX_TASKS = 1000
+MAX_EVENTS = 60  # of each kind, so that checkpoints never push out a lost node
+MAX_EVENT_CHARACTERS = 500
+MAX_MEMORY_POINTS = 400
+MAX_SHOWN_NUMBERS = 4000
+MAX_SHOWN_STEPS = 100
+
+Groups = Mapping[str, Sequence[int]]
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), default=lambda array: array.tolist())
+
+
+@dataclass
+class _Card:
+    name: str
+    node: NodeStatus
+    state: str = ""  # left or lost, once it is gone
+    samples: deque[tuple[float, float, float]] = field(default_factory=lambda: deque(maxlen=LOAD_SAMPLES))
+
+    def sample(self, now: float) -> None:
+        self.samples.append((now, self.node.busy_seconds, self.node.usage.cpu_seconds))
+
+    def describe(self, over: bool) -> dict[str, Any]:
+        node = self.node
+        seconds, busy, cpu = (last - first for first, last in zip(self.samples[0], self.samples[-1], strict=True))
+        cores = cpu / seconds if self.samples[0][2] and seconds else 0.0  # 0 is before its first heartbeat
+        # A task counts only once it has ended, so during a long one the processor time tells.
+        load = min(1.0, (busy / seconds if busy else cores) / node.slots)
+        return {
+            "name": self.name,
+            "device": node.device,
+            "slots": node.slots,
+            "state": self.state or ("done" if over else "working" if busy or cores > 0.1 else "idle"),
+            "load": round(load, 2),
+            "memory": node.usage.memory,
+            "gpu_memory": node.usage.gpu_memory,
+            "tasks": node.tasks,
+        }
+
+
+class Activity(logging.Handler):
+    """The run's threads only append to it. The work is done once a second, on a thread of its own."""
+
+    def __init__(self, status: Status, run: Path) -> None:
+        super().__init__(logging.INFO)
+        self.status, self.run = status, run
+        self.texts: dict[Path, str] = {}  # the latest of ACTIVITY and PLAN
+        self._guard = threading.Lock()
+        self._cards: dict[str, _Card] = {}
+        self._gone: deque[_Card] = deque(maxlen=MAX_GONE)
+        self._losses = 0
+        self._tasks: deque[tuple[str, int, str, float, float]] = deque(maxlen=MAX_TASKS)
+        self._events: dict[str, deque[dict[str, Any]]] = {}
+        self._memory: list[list[float]] = []  # seconds, the coordinator's bytes, all nodes' bytes
+        self._shown: dict[str, deque[tuple[int, Groups]]] = {}
+        self._origin = time.monotonic()
+
+    def recall(self) -> None:
+        """Take over the events and the memory of this run's earlier starts."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            self.texts = {name: (self.run / name).read_text() for name in (ACTIVITY, PLAN)}
+            earlier = json.loads(self.texts[ACTIVITY])
+            for event in earlier["events"]:
+                self._note(**event)
+            self._memory, self._origin = earlier["memory"], time.monotonic() - earlier["seconds"]
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        self.status.on_task.append(self._task_done)
+        self.status.on_step.append(self._step_done)
+        self.status.on_span.append(self._span)
+        logger, ended = logging.getLogger("fednode"), threading.Event()
+        # Any handler silences the one that Python gives to a script without its own.
+        handlers = [self, *([] if logger.hasHandlers() else filter(None, [logging.lastResort]))]
+        self.texts.pop(PLAN, None)
+
+        def sample() -> None:
+            while not ended.wait(SAMPLE_SECONDS):
+                self._publish(over=False)
+
+        sampler = threading.Thread(target=sample, name="activity", daemon=True)
+        sampler.start()
+        for handler in handlers:
+            logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            for handler in handlers:
+                logger.removeHandler(handler)
+            ended.set()
+            sampler.join()
+            if self.status.plan:
+                self._note("status", f"the run {self.status.phase}".replace("interrupted", "was interrupted"))
+            self._publish(over=True)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        kind = "warning" if record.levelno >= logging.WARNING else "info"
+        with self._guard:
+            # The hub counts a loss and then logs it with the node's name, before anything else can happen.
+            if (losses := self.status.totals["lost_nodes"]) > self._losses:
+                self._call_roll()
+                if card := next((card for card in reversed(self._gone) if card.name in (record.args or ())), None):
+                    card.state = "lost"
+                self._losses, kind = losses, "lost"
+        self._note(kind, record.getMessage())
+
+    def _note(self, kind: str, text: str, **earlier: Any) -> None:
+        event = {"time": round(time.time(), 3), "step": self.status.latest.get("step", 0), **earlier}
+        event |= {"kind": kind, "text": text[:MAX_EVENT_CHARACTERS]}
+        self._events.setdefault(kind, deque(maxlen=MAX_EVENTS)).append(event)
+
+    def _task_done(self, job: Job, outcome: Outcome) -> None:
+        self._tasks.append((outcome.node, outcome.slot, job.function, time.monotonic(), outcome.seconds))
+        if outcome.node not in self._cards:
+            with self._guard:
+                self._call_roll()
+
+    def _span(self, name: str, start: float, end: float) -> None:
+        if name == "checkpoint":
+            self._note("checkpoint", f"checkpoint written in {(end - start) * 1000:,.0f} ms")
+
+    def _step_done(self, row: Row, seconds: float) -> None:
+        for title, groups in self.status.shown.items():
+            steps = self._shown.setdefault(title, deque())
+            if steps and steps[-1][1] is groups:
+                continue
+            while steps and steps[-1][0] >= row["step"]:  # a rollback
+                steps.pop()
+            steps.append((row["step"], groups))
+            room = max(1, MAX_SHOWN_NUMBERS // max(1, sum(map(len, groups.values()))))
+            while len(steps) > min(room, MAX_SHOWN_STEPS):
+                steps.popleft()
+
+    def _call_roll(self) -> None:
+        present = self.status.nodes.copy()
+        for name, card in list(self._cards.items()):
+            if present.get(name) is not card.node:
+                card.state = "left"
+                self._gone.append(self._cards.pop(name))
+        for name in present.keys() - self._cards.keys():
+            self._cards[name] = _Card(name, present[name])
+            self._cards[name].sample(time.monotonic())
+
+    def _publish(self, over: bool) -> None:
+        texts, plan = {ACTIVITY: compact(self._snapshot(over))}, self.status.plan
+        if plan and PLAN not in self.texts:
+            texts[PLAN] = compact({"log_log": dict(plan.log_log), "bars": list(map(asdict, plan.bars.values()))})
+        self.texts = self.texts | texts
+        if plan:  # until then the folder may be another experiment's
+            with suppress(OSError):  # a full disk is the run loop's to report
+                (self.run / ACTIVITY).parent.mkdir(exist_ok=True)
+                for name, text in texts.items():
+                    files.write(self.run / name, text.encode(), sync=False)
+
+    def _snapshot(self, over: bool) -> dict[str, Any]:
+        status, now = self.status, time.monotonic()
+        with self._guard:
+            self._call_roll()
+            cards, gone = list(self._cards.values()), list(self._gone)
+        for card in cards:
+            card.sample(now)
+        self._sample_memory(now)
+        events = [event for kind in list(self._events.values()) for event in kind.copy()]
+        return {
+            "seconds": round(now - self._origin, 3),
+            "connected": 0 if over else len(cards),
+            "queued": status.queued,
+            "totals": dict(status.totals),
+            "nodes": [card.describe(over) for card in (*gone, *cards[:MAX_CARDS])],
+            "memory": self._memory,
+            "tasks": [
+                (node, slot, function, round(end - seconds - self._origin, 4), round(seconds, 4))
+                for node, slot, function, end, seconds in self._tasks.copy()
+            ],
+            "events": sorted(events, key=lambda event: event["time"]),
+            "shown": {title: list(steps.copy()) for title, steps in self._shown.copy().items()},
+        }
+
+    def _sample_memory(self, now: float) -> None:
+        """The last point is always the present, and the others thin out as the run grows."""
+        points, seconds, own = self._memory, round(now - self._origin, 1), self.status.usage.memory
+        if len(points) > 1 and points[-1][0] - points[-2][0] < 2 * seconds / MAX_MEMORY_POINTS:
+            points.pop()
+        if own:
+            points.append([seconds, own, self.status.memory - own])
+        if len(points) > MAX_MEMORY_POINTS:
+            del points[1:-1:2]

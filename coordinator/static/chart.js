@@ -1,0 +1,131 @@
+// A panel with a line chart, drawn by uPlot.
+
+import { fill, h, legend, panel, say } from "./dom.js";
+import { drawing, imageButton } from "./drawing.js";
+import * as format from "./format.js";
+import { colour, font, seriesName } from "./theme.js";
+
+const MARKED_POINTS = 40; // a line with no more than these shows each of them
+
+/** The points at which both figures are known. */
+export function line(rows, xName, yName) {
+  const points = rows.filter((row) => Number.isFinite(row[xName]) && Number.isFinite(row[yName]));
+  return { x: points.map((row) => row[xName]), y: points.map((row) => row[yName]) };
+}
+
+/**
+ * `show({lines, xLabel, logX, logY})` sets what is drawn. A line is `{x, y}`, with perhaps a `label`
+ * and the index of its `colour`. `text(value, onAxis)` writes a value.
+ */
+export function chart(heading, { text = (value, onAxis) => format.figure(heading, value, onAxis), fromZero } = {}) {
+  const name = format.title(heading);
+  let shown = { lines: [], xLabel: "" };
+  let [plot, plotStyle, data] = [null, "", [[]]];
+  const colourOf = (index) => seriesName(shown.lines[index].colour ?? index);
+  const [readout, keys, empty] = [h("span.readout"), h(".legend"), h("p.empty", "No values yet")];
+  const labels = () => shown.lines.filter((line) => line.label).map((line) => line.label);
+
+  function pointed({ cursor: { idx } }) {
+    const at = idx == null ? [] : data.slice(1).map((values) => values[idx]);
+    const alone = at.length === 1 ? `: ${text(at[0])}` : "";
+    say(readout, idx == null ? "" : `${shown.xLabel} ${format.number(data[0][idx])}${alone}`);
+    const withValue = (label, index) => (at[index] == null ? label : `${label}: ${text(at[index])}`);
+    fill(keys, legend(labels().map(withValue), colourOf));
+  }
+
+  function options(width, height, scale) {
+    const axis = (log, write, more) => ({
+      stroke: colour("muted"),
+      font: font(12 * scale),
+      labelFont: font(12 * scale),
+      ticks: { show: false },
+      gap: 6 * scale,
+      grid: { stroke: colour("grid"), width: scale, filter: (_, splits) => (log ? decades(splits) : splits) },
+      filter: (_, splits) => (log ? decades(splits) : splits),
+      values: (_, splits) => splits.map((value) => (value == null ? "" : write(value))),
+      ...more,
+    });
+    const series = shown.lines.map(({ x }, index) => ({
+      stroke: colour(colourOf(index)),
+      width: (x.length > 300 ? 1.5 : 2) * scale,
+      spanGaps: true,
+      fill: shown.lines.length === 1 && !shown.logY ? `${colour(colourOf(index))}17` : undefined,
+      fillTo: (plot) => plot.scales.y.min,
+      points: { show: x.length <= MARKED_POINTS, size: (x.length > 3 ? 5 : 8) * scale, fill: colour(colourOf(index)) },
+    }));
+    const whole = data[0].every(Number.isInteger) && !shown.logX;
+    const xRange = (_, low, high) => (low < high ? [low, high] : shown.logX ? [low / 2, 2 * low] : [0, 2 * low || 1]);
+    return {
+      width: width * scale,
+      height: height * scale,
+      padding: [10 * scale, 16 * scale, 0, 0],
+      legend: { show: false },
+      cursor: { y: false, drag: { x: false, y: false } },
+      scales: {
+        x: { time: false, distr: shown.logX ? 3 : 1, range: xRange },
+        y: { distr: shown.logY ? 3 : 1, ...(fromZero && { range: (_, low, high) => [0, 1.1 * high || 1] }) },
+      },
+      axes: [
+        axis(shown.logX, format.tick, {
+          ...{ label: shown.xLabel, size: 24 * scale, labelSize: 18 * scale, space: 60 * scale },
+          ...(whole && { incrs: WHOLE_STEPS }),
+        }),
+        axis(shown.logY, (value) => text(value, true), { size: 58 * scale, space: 36 * scale }),
+      ],
+      series: [{}, ...series],
+    };
+  }
+
+  const box = drawing(".chart", (width) => {
+    const marks = shown.lines.map(({ x }, index) => [colourOf(index), x.length > 3, x.length > MARKED_POINTS]);
+    const style = JSON.stringify([width, colour("text"), marks, shown.xLabel, shown.logX, shown.logY]);
+    if (plot && data[0].length && style === plotStyle) return plot.setData(data);
+    plot?.destroy();
+    [plot, plotStyle] = [null, style];
+    fill(box, data[0].length ? null : empty);
+    if (data[0].length) plot = new uPlot({ ...options(width, box.clientHeight, 1), hooks: { setCursor: [pointed] } }, data, box);
+  });
+
+  async function render(width, height, scale) {
+    const large = new uPlot(options(width, height, scale), data, h("div"));
+    await new Promise(requestAnimationFrame);
+    const { canvas } = large.ctx;
+    large.destroy();
+    return canvas;
+  }
+
+  const image = imageButton(name, render, () => labels().map((label, index) => [label, colourOf(index)]));
+  return {
+    element: panel(".figure", name, [readout, image], box, keys),
+    show(next) {
+      shown = next;
+      const tables = shown.lines.map((line) => drawable(line, shown));
+      data = tables.length > 1 ? uPlot.join(tables) : (tables[0] ?? [[]]);
+      image.disabled = !data[0].length;
+      const described = shown.lines.map(({ label, y }) => `${label ?? "last value"} ${text(y.at(-1))}`);
+      box.setAttribute("aria-label", `${name} by ${shown.xLabel}: ${described.join(", ")}`);
+      if (keys.textContent !== labels().join("")) fill(keys, legend(labels(), colourOf));
+      box.repaint();
+    },
+    close: () => plot?.destroy(),
+  };
+}
+
+const WHOLE_STEPS = Array.from({ length: 48 }, (_, index) => [1, 2, 5][index % 3] * 10 ** Math.floor(index / 3));
+
+/** uPlot needs x to rise, and a logarithmic axis has no place for 0. */
+function drawable({ x, y }, { logX, logY }) {
+  const table = [[], []];
+  x.forEach((at, index) => {
+    if (at <= (table[0].at(-1) ?? (logX ? 0 : -Infinity)) || (logY && y[index] <= 0)) return;
+    table[0].push(at);
+    table[1].push(y[index]);
+  });
+  return table;
+}
+
+/** Only the powers of ten, if there are enough of them to read the axis by. */
+function decades(splits) {
+  const powers = splits.map((value) => (Math.abs(Math.log10(value) - Math.round(Math.log10(value))) < 1e-9 ? value : null));
+  return powers.filter(Boolean).length > 1 ? powers : splits;
+}
