@@ -15,7 +15,7 @@ from fednode.core.loading import load_config
 from fednode.core.schema import Section
 
 # Settings of the system, and of what guards or disturbs it, in whichever workload has them.
-ADVANCED = {*Config.model_fields, "network", "privacy", "compression", "faults", "attack"} - {"seed"}
+ADVANCED = {*Config.model_fields, "network", "privacy", "aggregation", "compression", "faults"} - {"seed"}
 HIDDEN = ("workload", "module_path", "kind")  # the form sets these itself, or a request may not
 
 Schema = Mapping[str, Any]  # JSON Schema, as pydantic writes it
@@ -83,19 +83,20 @@ def _presets() -> list[dict[str, Any]]:
         name, _, ending = file.name.rpartition(".")
         if ending in ("yaml", "json"):
             text = file.read_text(encoding="utf-8")
-            config = load_config(documents.parse(text, file.name, as_json=ending == "json"))
+            document = documents.parse(text, file.name, as_json=ending == "json")
+            config = load_config(document)
             comment = itertools.takewhile(lambda line: line.startswith("#"), text.splitlines())
             about = " ".join(line.lstrip("# ") for line in comment)
-            given = _given(config, config.model_dump(mode="json"))
+            given = _given(config, config.model_dump(mode="json"), document)
             presets.append({"name": name, "about": about, "config": {"workload": config.workload} | given})
     return presets
 
 
-def _given(section: Section, values: Mapping[str, Any]) -> dict[str, Any]:
+def _given(section: Section, values: Mapping[str, Any], written: Any) -> dict[str, Any]:
     """The keys that a config sets, in the schema's spelling, and with each choice as a mapping."""
-    given = {}
+    given, spelled = {}, {section.spell(name): written[name] for name in written} if isinstance(written, dict) else {}
     for name, value in values.items():
-        if name in section.model_fields_set or name == "kind":
+        if name in spelled or name == "kind":
             inner = getattr(section, name)
-            given[name] = _given(inner, value) if isinstance(inner, Section) else value
+            given[name] = _given(inner, value, spelled.get(name)) if isinstance(inner, Section) else value
     return given

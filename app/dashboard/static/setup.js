@@ -104,11 +104,10 @@ function setup({ workloads, presets }) {
 function layout(fields, shipped, draft) {
   const section = (field, folding) => {
     const path = [field.name];
-    const common = (entry) =>
-      entry.type === "choice" || shipped.some((config) => valueAt(config, [...path, entry.name]) !== undefined);
-    const rare = folding && shipped.length ? field.fields.filter((entry) => !common(entry)) : [];
+    const isSet = (entry) => shipped.some((config) => valueAt(config, [...path, entry.name]) !== undefined);
+    const rare = folding ? field.fields.filter((entry) => !isSet(entry) && entry.type !== "choice") : [];
     const folded = rare.length > 3 && rare.length < field.fields.length ? rare : [];
-    const shown = field.fields.filter((entry) => !folded.includes(entry));
+    const shown = field.fields.filter((entry) => !folded.includes(entry)).sort((a, b) => folding && isSet(b) - isSet(a));
     const more = folded.length > 0 && h("details", h("summary", `${folded.length} more settings`), controls(folded, path, draft));
     return panel("", format.title(field.name), null, problemLine(path), controls(shown, path, draft), more);
   };
