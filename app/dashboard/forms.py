@@ -28,8 +28,7 @@ def describe() -> dict[str, Any]:
     for name in registry.names():
         config = registry.find(name).config
         schema = config.model_json_schema()
-        fields = [field | {"advanced": field["name"] in ADVANCED} for field in _fields(schema, schema.get("$defs", {}))]
-        workloads.append({"name": name, "fields": fields})
+        workloads.append({"name": name, "fields": _fields(schema, schema.get("$defs", {}))})
     return {"default": Config.model_fields["workload"].default, "workloads": workloads, "presets": _presets()}
 
 
@@ -50,6 +49,7 @@ def _field(name: str, entry: Schema, definitions: Schema) -> Field:
     sections = [member for member in members if "properties" in member]
     others = [member for member in members if "properties" not in member]
     field: Field = {"name": name, "help": entry.get("description", ""), "default": entry.get("default")}
+    field["advanced"] = name in ADVANCED
     kinds = {_kind(section): section for section in sections if _kind(section)}
     if sections and not kinds:
         return field | {"type": "section", "fields": _fields(sections[0], definitions)}

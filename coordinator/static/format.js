@@ -20,7 +20,7 @@ export function number(value) {
   return (Math.abs(value) >= 1e6 ? short : Math.abs(value) >= 1000 ? grouped : precise).format(value);
 }
 
-export const tick = (value) => (Math.abs(value) >= 1e4 ? short.format(value) : number(value));
+export const tick = (value) => (Math.abs(value) >= 1e3 ? short.format(value) : number(value));
 
 /** As on the command line, a figure whose name ends in "accuracy" is a share. */
 export function figure(name, value, onAxis = false) {

@@ -2,7 +2,7 @@
 
 import { ask, watchLink } from "./api.js";
 import { fill, h, panel, save, say } from "./dom.js";
-import { controls, isMapping, problemLine, valueAt, written } from "./fields.js";
+import { control, controls, isMapping, problemLine, valueAt, written } from "./fields.js";
 import * as format from "./format.js";
 import { previewPanel } from "./preview.js";
 
@@ -105,22 +105,26 @@ function layout(fields, shipped, draft) {
   const section = (field, folding) => {
     const path = [field.name];
     const isSet = (entry) => shipped.some((config) => valueAt(config, [...path, entry.name]) !== undefined);
-    const rare = folding ? field.fields.filter((entry) => !isSet(entry) && entry.type !== "choice") : [];
-    const folded = rare.length > 3 && rare.length < field.fields.length ? rare : [];
-    const shown = field.fields.filter((entry) => !folded.includes(entry)).sort((a, b) => folding && isSet(b) - isSet(a));
+    const own = field.fields.filter((entry) => !(folding && entry.advanced));
+    const rare = folding ? own.filter((entry) => !isSet(entry) && entry.type !== "choice") : [];
+    const folded = rare.length > 3 && rare.length < own.length ? rare : [];
+    const shown = own.filter((entry) => !folded.includes(entry)).sort((a, b) => folding && isSet(b) - isSet(a));
     const more = folded.length > 0 && h("details", h("summary", `${folded.length} more settings`), controls(folded, path, draft));
     return panel("", format.title(field.name), null, problemLine(path), controls(shown, path, draft), more);
   };
-  const panels = (members, title, folding) => {
-    const loose = members.filter((field) => field.type !== "section").sort((a, b) => (b.type === "choice") - (a.type === "choice"));
-    const grouped = members.filter((field) => field.type === "section").map((field) => section(field, folding));
-    return [grouped, loose.length > 0 && panel("", title, null, controls(loose, [], draft))];
-  };
-  const advanced = fields.filter((field) => field.advanced);
-  const topics = h("small", advanced.map((field) => format.words(field.name)).join(", "));
+  const [main, advanced] = [false, true].map((wanted) => fields.filter((field) => field.advanced === wanted));
+  const lifted = main.flatMap((outer) => (outer.fields ?? []).filter((field) => field.advanced).map((field) => [field, [outer.name, field.name]]));
+  const alone = [...advanced.filter((field) => field.type !== "section").map((field) => [field, [field.name]]), ...lifted];
+  const further = [
+    advanced.filter((field) => field.type === "section").map((field) => section(field, false)),
+    alone.map(([field, path]) => panel("", format.title(field.name), null, h(".fields", control(field, path, draft)))),
+  ];
+  const loose = main.filter((field) => field.type !== "section").sort((a, b) => (b.type === "choice") - (a.type === "choice"));
+  const topics = h("small", [...advanced, ...lifted.map(([field]) => field)].map((field) => format.words(field.name)).join(", "));
   return [
-    panels(fields.filter((field) => !field.advanced), "Experiment", true).reverse(),
-    h("details.advanced", h("summary", "Advanced ", topics), h(".sections", panels(advanced, "Other", false))),
+    panel("", "Experiment", null, controls(loose, [], draft)),
+    main.filter((field) => field.type === "section").map((field) => section(field, true)),
+    h("details.advanced", h("summary", "Advanced ", topics), h(".sections", further)),
   ];
 }
 
