@@ -3,7 +3,7 @@
     python benchmarks/dashboard.py [--nodes 100] [--steps 100000] [--pairs 10]
 
 It needs Chromium and Playwright. The run is real and still going when the page opens. It is the tests'
-`tally` workload with empty tasks, which keeps the coordinator as busy as it can be.
+`tally` workload, whose tiny tasks keep the coordinator as busy as it can be.
 """
 
 import argparse
@@ -96,7 +96,7 @@ def cost(browser: Any, run: Process, folder: Path, nodes: int, pairs: int) -> li
 
 
 def measure(processes: Processes, scratch: Path, nodes: int, steps: int, pairs: int) -> None:
-    config = {"workload": "tally", "empty": True, "shards": 0, "tasks": 1, "steps": 10**9}
+    config = {"workload": "tally", "shards": 0, "lagged": False, "tasks": 2, "steps": 10**9}
     out, environment = scratch / "runs/large", {"PYTHONPATH": str(TESTS / "fixtures")}
     # The first steps are taken in one process, which is quicker.
     run = processes.start("run", processes.config(config), "--nodes=0", f"--out={out}", env=environment)
@@ -115,7 +115,7 @@ def measure(processes: Processes, scratch: Path, nodes: int, steps: int, pairs: 
         rows = [[name, *opening(browser, address, nodes, ui, run)] for name, address in visits.items()]
         print_table(["page", "seconds to open", "browser's CPU seconds"], rows)
         ui.terminate()
-        rows = [[f"empty tasks, {nodes} nodes", *cost(browser, run, out, nodes, pairs)]]
+        rows = [[f"tiny tasks, {nodes} nodes", *cost(browser, run, out, nodes, pairs)]]
         run.terminate()
         run.ends(130)
         out = scratch / "quickstart"

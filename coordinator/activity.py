@@ -15,6 +15,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fednode.coordinator.status import NodeStatus, Row, Status
 from fednode.core import files
 from fednode.core.jobs import Job, Outcome
@@ -33,11 +35,14 @@ MAX_MEMORY_POINTS = 400
 MAX_SHOWN_NUMBERS = 4000
 MAX_SHOWN_STEPS = 100
 
+ENDINGS = {"finished": "the run finished", "failed": "the run failed", "interrupted": "the run was interrupted"}
+
 Groups = Mapping[str, Sequence[int]]
 
 
 def compact(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), default=lambda array: array.tolist())
+    """A driver's numbers may come as numpy's, or as any sequence."""
+    return json.dumps(value, separators=(",", ":"), default=lambda numbers: np.asarray(numbers).tolist())
 
 
 @dataclass
@@ -119,8 +124,8 @@ class Activity(logging.Handler):
                 logger.removeHandler(handler)
             ended.set()
             sampler.join()
-            if self.status.plan:
-                self._note("status", f"the run {self.status.phase}".replace("interrupted", "was interrupted"))
+            if ending := ENDINGS.get(self.status.phase):
+                self._note("status", ending)
             self._publish(over=True)
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -27,9 +27,9 @@ Summary = dict[str, Any]
 def summarise(run: Path) -> Summary:
     """From run.json, which is as new as the last checkpoint."""
     try:
-        record = folder.read_record(run)
-    except InputError:
-        record = {}
+        record = folder.read_record(run) if (run / folder.RECORD).exists() else {}
+    except InputError as error:
+        record = {"status": "failed", "error": str(error)}
     summary: Summary = {"name": run.name, "status": "starting", "step": 0, "unit": "step", "figures": {}}
     summary |= {"headline": list(record.get("figures", ()))}
     return summary | {name: record[name] for name in RECORDED if name in record}

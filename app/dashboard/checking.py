@@ -28,7 +28,7 @@ def report(document: Mapping[str, Any], root: Path) -> dict[str, Any]:
     problems, resolved = _problems(document), None
     if not problems:
         config = load_config(document)  # imports an installed workload's schema, and nothing that the config names
-        resolved = config.model_dump(mode="json")
+        resolved = None if refusals else config.model_dump(mode="json")  # it would show where a path leads
         refusals += _imports(config)
     by_key = {refusal["key"]: refusal for refusal in refusals}
     return {"problems": problems, "refusals": [*by_key.values()], "resolved": resolved, "yaml": forms.as_yaml(document)}

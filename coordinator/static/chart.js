@@ -5,7 +5,7 @@ import { drawing, imageButton } from "./drawing.js";
 import * as format from "./format.js";
 import { colour, font, seriesName } from "./theme.js";
 
-const MARKED_POINTS = 40; // a line with no more than these shows each of them
+const MARKED_POINTS = 40; // a chart with no more than these shows each of them
 
 /** The points at which both figures are known. */
 export function line(rows, xName, yName) {
@@ -51,10 +51,16 @@ export function chart(heading, { text = (value, onAxis) => format.figure(heading
       spanGaps: true,
       fill: shown.lines.length === 1 && !shown.logY ? `${colour(colourOf(index))}17` : undefined,
       fillTo: (plot) => plot.scales.y.min,
-      points: { show: x.length <= MARKED_POINTS, size: (x.length > 3 ? 5 : 8) * scale, fill: colour(colourOf(index)) },
+      points: {
+        show: x.length <= (data[0].length <= MARKED_POINTS ? MARKED_POINTS : 3),
+        size: (x.length > 3 ? 5 : 8) * scale,
+        fill: colour(colourOf(index)),
+      },
     }));
+    const widest = (_, texts) => (14 + 7 * Math.max(4, ...(texts ?? []).map((text) => text.length))) * scale;
     const whole = data[0].every(Number.isInteger) && !shown.logX;
-    const xRange = (_, low, high) => (low < high ? [low, high] : shown.logX ? [low / 2, 2 * low] : [0, 2 * low || 1]);
+    const xRange = (_, low, high) =>
+      low < high ? [low, high] : shown.logX ? [low / 2, 2 * low] : [0, 1.05 * low || 1];
     return {
       width: width * scale,
       height: height * scale,
@@ -70,20 +76,21 @@ export function chart(heading, { text = (value, onAxis) => format.figure(heading
           ...{ label: shown.xLabel, size: 24 * scale, labelSize: 18 * scale, space: 60 * scale },
           ...(whole && { incrs: WHOLE_STEPS }),
         }),
-        axis(shown.logY, (value) => text(value, true), { size: 58 * scale, space: 36 * scale }),
+        axis(shown.logY, (value) => text(value, true), { size: widest, space: 36 * scale }),
       ],
       series: [{}, ...series],
     };
   }
 
   const box = drawing(".chart", (width) => {
-    const marks = shown.lines.map(({ x }, index) => [colourOf(index), x.length > 3, x.length > MARKED_POINTS]);
+    const marks = shown.lines.map(({ x }, index) => [colourOf(index), x.length > 3, data[0].length > MARKED_POINTS]);
     const style = JSON.stringify([width, colour("text"), marks, shown.xLabel, shown.logX, shown.logY]);
     if (plot && data[0].length && style === plotStyle) return plot.setData(data);
     plot?.destroy();
     [plot, plotStyle] = [null, style];
     fill(box, data[0].length ? null : empty);
-    if (data[0].length) plot = new uPlot({ ...options(width, box.clientHeight, 1), hooks: { setCursor: [pointed] } }, data, box);
+    if (data[0].length)
+      plot = new uPlot({ ...options(width, box.clientHeight, 1), hooks: { setCursor: [pointed] } }, data, box);
   });
 
   async function render(width, height, scale) {
@@ -124,8 +131,9 @@ function drawable({ x, y }, { logX, logY }) {
   return table;
 }
 
-/** Only the powers of ten, if there are enough of them to read the axis by. */
+/** The powers of ten if there are enough of them to read the axis by, or else their doubles and halves too. */
 function decades(splits) {
-  const powers = splits.map((value) => (Math.abs(Math.log10(value) - Math.round(Math.log10(value))) < 1e-9 ? value : null));
-  return powers.filter(Boolean).length > 1 ? powers : splits;
+  const starting = (...digits) =>
+    splits.map((value) => (digits.includes(Number(value.toExponential(3).split("e")[0])) ? value : null));
+  return [starting(1), starting(1, 2, 5)].find((kept) => kept.filter(Boolean).length > 2) ?? splits;
 }

@@ -49,7 +49,10 @@ export const panel = (selector, title, aside, ...body) =>
   h(`section.panel${selector}`, h("header", h("h2", title), aside), ...body);
 
 export function table(headings, rows) {
-  const head = h("tr", headings.map((heading) => h("th", { scope: "col" }, heading)));
+  const head = h(
+    "tr",
+    headings.map((heading) => h("th", { scope: "col" }, heading)),
+  );
   return h(".scrolls", { tabindex: 0 }, h("table", h("thead", head), h("tbody", rows)));
 }
 

@@ -20,10 +20,13 @@ export function drawing(selector, paint) {
   new ResizeObserver(([{ contentRect }]) => {
     if (width !== (width = Math.floor(contentRect.width))) requestAnimationFrame(box.repaint);
   }).observe(box);
-  new IntersectionObserver((entries) => {
-    visible = entries.at(-1).isIntersecting;
-    catchUp();
-  }, { rootMargin: "200px" }).observe(box);
+  new IntersectionObserver(
+    (entries) => {
+      visible = entries.at(-1).isIntersecting;
+      catchUp();
+    },
+    { rootMargin: "200px" },
+  ).observe(box);
   return box;
 }
 

@@ -12,7 +12,11 @@ export function events() {
     element.hidden = !activity?.events.length;
     if (!changed.activity || newest === (newest = JSON.stringify(activity.events.at(-1)))) return;
     const entry = ({ time, step, kind, text, times }) => {
-      const when = [format.clock(time), step && `${summary.unit} ${format.count(step)}`, times > 1 && `latest of ${times}`];
+      const when = [
+        format.clock(time),
+        step && `${summary.unit} ${format.count(step)}`,
+        times > 1 && `latest of ${times}`,
+      ];
       return h("li", { "data-kind": kind }, h("span", text), h("small", when.filter(Boolean).join(" · ")));
     };
     fill(list, folded(activity.events).reverse().map(entry));

@@ -49,7 +49,8 @@ function grid(title) {
         for (const member of members) cell(colourOf(names.indexOf(name)), step, member, member + 1);
       }
     }
-    for (const row of ticks(0, rows - 1, 5, 1)) label(context, format.tick(row), LEFT - 8, floor - (row + 0.5) * up, "right");
+    for (const row of ticks(0, rows - 1, 5, 1))
+      label(context, format.tick(row), LEFT - 8, floor - (row + 0.5) * up, "right");
     for (const step of ticks(first, first + columns - 1, width / 70, 1)) {
       label(context, format.tick(step), left(step) + across / 2, floor + 13);
     }

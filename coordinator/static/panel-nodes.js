@@ -18,7 +18,10 @@ export function nodes() {
     if (cards.length !== shown.length) {
       while (cards.length < shown.length) cards.push(card());
       cards.length = shown.length;
-      fill(list, cards.map((card) => card.element));
+      fill(
+        list,
+        cards.map((card) => card.element),
+      );
     }
     shown.forEach((node, index) => cards[index].show(node));
     list.classList.toggle("dense", shown.length >= DENSE_FROM);
@@ -47,7 +50,10 @@ function card() {
     say(name, node.name);
     say(state, node.state);
     say(device, node.slots > 1 ? `${node.device} × ${node.slots}` : node.device);
-    const memory = [node.memory && format.bytes(node.memory), node.gpu_memory && `GPU ${format.bytes(node.gpu_memory)}`];
+    const memory = [
+      node.memory && format.bytes(node.memory),
+      node.gpu_memory && `GPU ${format.bytes(node.gpu_memory)}`,
+    ];
     say(work, memory.filter(Boolean).join(" · "));
     say(load, gone ? "no load" : `${Math.round(100 * node.load)}% load`);
     say(tasks, format.plural(node.tasks, "task"));

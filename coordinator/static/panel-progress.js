@@ -19,7 +19,12 @@ export function progress(base, controls) {
     document.title = `${summary.name} · fednode`;
     say(name, summary.name);
     if (state.textContent !== status) fill(state, badge(status));
-    say(about, [summary.workload, summary.digest && status === "finished" && `digest ${summary.digest.slice(0, 12)}`].filter(Boolean).join(" · "));
+    say(
+      about,
+      [summary.workload, summary.digest && status === "finished" && `digest ${summary.digest.slice(0, 12)}`]
+        .filter(Boolean)
+        .join(" · "),
+    );
     say(position, steps ? `${format.title(unit)} ${format.count(step)} of ${format.count(steps)}` : "Not begun yet");
     const left = summary.seconds_left ? ` · about ${format.duration(Math.max(summary.seconds_left, 1))} left` : "";
     say(times, summary.elapsed ? `${format.duration(summary.elapsed)} elapsed${left}` : "");
@@ -35,7 +40,8 @@ export function progress(base, controls) {
     const entries = [
       ...headline.map((figure) => [format.title(figure), format.figure(figure, figures[figure])]),
       [`${format.title(summary.work ?? "work")} a second`, format.number(summary.throughput)],
-      memory.length && (live ? ["Memory", format.bytes(memory.at(-1))] : ["Peak memory", format.bytes(Math.max(...memory))]),
+      memory.length &&
+        (live ? ["Memory", format.bytes(memory.at(-1))] : ["Peak memory", format.bytes(Math.max(...memory))]),
       activity && live && ["Nodes", format.count(activity.connected), lost && `${format.count(lost)} lost`],
     ];
     const tile = ([term, value, aside]) => h(".panel", h("dt", term), h("dd", value, aside ? h("small", aside) : null));
@@ -60,5 +66,7 @@ function noticeOf({ status, inexact_reasons: reasons = [] }, link) {
     link === "closed" && "The server has ended, so this is its last state. “fednode ui” shows the run again.",
     status === "silent" && "This run has stopped writing. Its coordinator was probably killed.",
     reasons.length && `It may not repeat bit for bit: ${reasons.join("; ")}.`,
-  ].filter(Boolean).join(" ");
+  ]
+    .filter(Boolean)
+    .join(" ");
 }

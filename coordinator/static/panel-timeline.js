@@ -6,7 +6,7 @@ import * as format from "./format.js";
 import { seriesName } from "./theme.js";
 
 const [LEFT, BOTTOM, LEAST_HEIGHT, MOST_HEIGHT] = [84, 26, 200, 400];
-const TASKS_PER_LANE = 60; // more would blur into one band
+const PIXELS_PER_TASK = 22; // of the window's width, in each lane; with fewer the tasks blur into one band
 
 export function timeline() {
   const [canvas, keys, readout] = [h("canvas"), h(".legend"), h("span.readout")];
@@ -29,13 +29,21 @@ export function timeline() {
     for (const [name, lane] of lanes) {
       block(context, "track", LEFT, top(lane), width - LEFT - 14, thickness);
       const short = name.length > 12 ? `…${name.slice(-11)}` : name;
-      if (lane.place % Math.ceil(15 / pitch) === 0) label(context, short, LEFT - 8, Math.max(top(lane) + thickness / 2, 6), "right");
+      if (lane.place % Math.ceil(15 / pitch) === 0)
+        label(context, short, LEFT - 8, Math.max(top(lane) + thickness / 2, 6), "right");
     }
     for (const { node, slot, kind, start, seconds } of tasks) {
       const [lane, length] = [lanes.get(node), x(start + seconds) - x(start)];
       const part = thickness / lane.slots;
       const colourName = seriesName(functions.indexOf(kind));
-      block(context, colourName, x(start), top(lane) + slot * part, Math.max(length - 1, 1), part > 4 ? part - 1 : part);
+      block(
+        context,
+        colourName,
+        x(start),
+        top(lane) + slot * part,
+        Math.max(length - 1, 1),
+        part > 4 ? part - 1 : part,
+      );
     }
   });
   box.append(canvas);
@@ -46,7 +54,7 @@ export function timeline() {
     if (!changed.activity || element.hidden) return;
     const all = activity.tasks.map(([node, slot, kind, start, seconds]) => ({ node, slot, kind, start, seconds }));
     const present = activity.nodes.filter((node) => !["lost", "left"].includes(node.state));
-    tasks = all.slice(-TASKS_PER_LANE * Math.max(present.length, 2));
+    tasks = all.slice(-Math.ceil(innerWidth / PIXELS_PER_TASK) * Math.max(present.length, 2));
     const names = new Set([...present.map((node) => node.name), ...tasks.map((task) => task.node)]);
     lanes = new Map([...names].sort(format.byName).map((name, place) => [name, { place, slots: 1 }]));
     for (const { node, slot, kind } of tasks) {
@@ -55,7 +63,10 @@ export function timeline() {
     }
     const seen = functions.filter((kind) => tasks.some((task) => task.kind === kind));
     const named = seen.map((kind) => format.words(kind).replace(/^<(.*)>$/, "$1"));
-    fill(keys, legend(named, (index) => seriesName(functions.indexOf(seen[index]))));
+    fill(
+      keys,
+      legend(named, (index) => seriesName(functions.indexOf(seen[index]))),
+    );
     say(readout, `the last ${format.plural(tasks.length, "task")}`);
     box.setAttribute("aria-label", `A timeline of ${tasks.length} tasks on ${format.plural(lanes.size, "node")}`);
     box.repaint();

@@ -26,11 +26,20 @@ export function showRun(main, base, controls) {
   ];
   const panels = [...sections.flatMap(([, members]) => members), ...(controls ? [controls] : [])];
   const run = { summary: null, plan: null, activity: null, rows: [], link: "open" };
-  const page = h(".run", sections.map(([layout, members]) => h(layout, members.map((panel) => panel.element))));
+  const page = h(
+    ".run",
+    sections.map(([layout, members]) =>
+      h(
+        layout,
+        members.map((panel) => panel.element),
+      ),
+    ),
+  );
   const stream = new EventSource(`${base}/stream`);
 
   function update(changed) {
-    if (!run.summary) return fill(main, h("p.notice", { role: "alert" }, "There is no such run, or its server is gone."));
+    if (!run.summary)
+      return fill(main, h("p.notice", { role: "alert" }, "There is no such run, or its server is gone."));
     if (!page.isConnected) fill(main, page);
     for (const panel of panels) panel.update(run, changed);
   }

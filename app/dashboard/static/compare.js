@@ -12,7 +12,12 @@ const REFRESH_MILLISECONDS = 5000;
 
 export function showComparison(main, names) {
   document.title = "Comparison · fednode";
-  const [notice, figures, results, differences] = [h("p.notice", { role: "alert" }), h(".row.comparison"), h("div"), h("div")];
+  const [notice, figures, results, differences] = [
+    h("p.notice", { role: "alert" }),
+    h(".row.comparison"),
+    h("div"),
+    h("div"),
+  ];
   const [against, extra] = [h("select", { onchange: draw }), h("select", { onchange: draw })];
   const charts = new Map();
   let runs = [];
@@ -21,8 +26,12 @@ export function showComparison(main, names) {
   const download = () => save("comparison.csv", new Blob([csv(runs, headline())], { type: "text/csv" }));
   fill(
     main,
-    h(".heading", h("h1", "Comparison"), h("span.about", format.plural(names.length, "run")),
-      h(".actions", h("label.inline", "Against", against), h("label.inline", "Also show", extra))),
+    h(
+      ".heading",
+      h("h1", "Comparison"),
+      h("span.about", format.plural(names.length, "run")),
+      h(".actions", h("label.inline", "Against", against), h("label.inline", "Also show", extra)),
+    ),
     notice,
     figures,
     h(".row", panel(".results", "Last figures", h("button.quiet.small", { onclick: download }, "CSV"), results)),
@@ -79,19 +88,27 @@ function offer(select, options) {
 
 function resultTable(runs, headline) {
   const row = ({ summary: { name, status, step, elapsed, figures } }, index) =>
-    h("tr", h("th", { scope: "row" }, swatch(seriesName(index)), h("a", { href: watchLink(name) }, name)),
+    h(
+      "tr",
+      h("th", { scope: "row" }, swatch(seriesName(index)), h("a", { href: watchLink(name) }, name)),
       [
         badge(status),
         format.count(step),
         format.duration(elapsed),
         ...headline.map((figure) => format.figure(figure, figures[figure])),
-        h("a", { href: `${runAddress(name)}/metrics.csv`, download: true, "aria-label": `Every step of ${name} as CSV` }, "CSV"),
-      ].map((cell) => h("td", cell)));
+        h(
+          "a",
+          { href: `${runAddress(name)}/metrics.csv`, download: true, "aria-label": `Every step of ${name} as CSV` },
+          "CSV",
+        ),
+      ].map((cell) => h("td", cell)),
+    );
   return table(["Run", "State", "Steps", "Time", ...headline.map(format.title), "Every step"], runs.map(row));
 }
 
 function differenceTable(names, differing) {
-  if (!differing.length) return h("p.about", names.length > 1 ? "They are the same." : "Pick several runs to see this.");
+  if (!differing.length)
+    return h("p.about", names.length > 1 ? "They are the same." : "Pick several runs to see this.");
   const cell = (value) => h("td", value ?? h("small", "not set"));
   const rows = differing.map(({ key, values }) => h("tr", h("th", { scope: "row" }, key), values.map(cell)));
   return table(["Key", ...names.map((name, index) => [swatch(seriesName(index)), name])], rows);
@@ -101,7 +118,13 @@ function differenceTable(names, differing) {
 function csv(runs, headline) {
   const cell = (value) =>
     typeof value === "string" ? `"${value.replace(/^(?=[=+\-@\t\r])/, "'").replaceAll('"', '""')}"` : (value ?? "");
-  const row = ({ summary: run }) => [run.name, run.status, run.step, run.elapsed, ...headline.map((name) => run.figures[name])];
+  const row = ({ summary: run }) => [
+    run.name,
+    run.status,
+    run.step,
+    run.elapsed,
+    ...headline.map((name) => run.figures[name]),
+  ];
   const rows = [["run", "status", "step", "elapsed", ...headline], ...runs.map(row)];
   return rows.map((cells) => `${cells.map(cell).join(",")}\r\n`).join("");
 }

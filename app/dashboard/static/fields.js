@@ -9,9 +9,14 @@ const NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 const OTHER = "something else…";
 
 export const isMapping = (value) => value?.constructor === Object;
-export const valueAt = (config, path) => path.reduce((value, name) => (isMapping(value) ? value[name] : undefined), config);
+export const valueAt = (config, path) =>
+  path.reduce((value, name) => (isMapping(value) ? value[name] : undefined), config);
 export const written = (value) =>
-  Array.isArray(value) ? value.map(written).join(", ") : isMapping(value) ? JSON.stringify(value) : String(value ?? "none");
+  Array.isArray(value)
+    ? value.map(written).join(", ")
+    : isMapping(value)
+      ? JSON.stringify(value)
+      : String(value ?? "none");
 
 function put(section, [name, ...rest], value) {
   if (rest.length) {
@@ -56,7 +61,11 @@ export function control(field, path, draft) {
   return labelled(field, path, free ? textBox(field, path, draft, set) : [menu(field, path, draft, set)]);
 }
 
-export const controls = (fields, path, draft) => h(".fields", fields.map((field) => control(field, [...path, field.name], draft)));
+export const controls = (fields, path, draft) =>
+  h(
+    ".fields",
+    fields.map((field) => control(field, [...path, field.name], draft)),
+  );
 
 export const problemLine = (path) => h("p.problem", { id: `problem:${path.join(".")}`, "data-key": path.join(".") });
 
@@ -71,7 +80,11 @@ function labelled(field, path, inputs, help = h("span", field.help)) {
 function textBox(field, path, draft, set) {
   const given = valueAt(draft.config, path);
   const names = field.takes.includes("string") ? [...field.names, ...draft.suggestions(path)] : field.names;
-  const list = h("datalist", { id: `names:${path.join(".")}` }, [...new Set(names)].map((value) => h("option", { value: String(value) })));
+  const list = h(
+    "datalist",
+    { id: `names:${path.join(".")}` },
+    [...new Set(names)].map((value) => h("option", { value: String(value) })),
+  );
   const input = h("input", {
     value: given === undefined || (field.type === "choice" && isMapping(given)) ? "" : written(given),
     placeholder: isMapping(field.default) && field.type === "choice" ? "" : written(field.default),
@@ -86,7 +99,8 @@ function textBox(field, path, draft, set) {
 function menu(field, path, draft, set) {
   const values = [...field.names, ...(field.takes.includes("null") ? [null] : [])];
   const given = valueAt(draft.config, path);
-  const option = (value) => h("option", { selected: value === (given === undefined ? field.default : given) }, written(value));
+  const option = (value) =>
+    h("option", { selected: value === (given === undefined ? field.default : given) }, written(value));
   const select = h("select", { onchange: () => set(values[select.selectedIndex]) }, values.map(option));
   return select;
 }
@@ -94,7 +108,11 @@ function menu(field, path, draft, set) {
 /** A menu of kinds, followed by the settings of the chosen one. It may also take plain names, or any text. */
 function choice(field, path, draft, set) {
   const free = field.takes.some((type) => type !== "null");
-  const plain = [...field.names, ...(free ? draft.suggestions(path) : []), ...(isMapping(field.default) ? [] : [field.default])];
+  const plain = [
+    ...field.names,
+    ...(free ? draft.suggestions(path) : []),
+    ...(isMapping(field.default) ? [] : [field.default]),
+  ];
   const values = [...new Set([...(field.takes.includes("null") ? [null] : []), ...plain, ...Object.keys(field.kinds)])];
   const given = valueAt(draft.config, path);
   const current = given === undefined ? field.default : given;
@@ -116,7 +134,15 @@ function choice(field, path, draft, set) {
     if (kindOf() !== undefined) return fill(settings, inner);
     const [input] = textBox({ ...field, names: [] }, path, { ...draft, suggestions: () => [] }, set);
     Object.assign(input, { id: `other:${path.join(".")}`, placeholder: "" });
-    fill(settings, h(".field.setting", h("label", { for: input.id }, `Your ${format.words(field.name)}`), input, h("small", field.help)));
+    fill(
+      settings,
+      h(
+        ".field.setting",
+        h("label", { for: input.id }, `Your ${format.words(field.name)}`),
+        input,
+        h("small", field.help),
+      ),
+    );
   }
 
   select.selectedIndex = start < 0 ? values.length : start;

@@ -45,7 +45,11 @@ function shown({ problem, memory, available, advice, nodes, steps, unit, bars: c
   bar.show(memory / available);
   bar.dataset.state = fits ? "running" : "failed";
   return [
-    h(".position", h("strong", `About ${format.bytes(memory)} of memory`), h("span", `${format.bytes(available)} available`)),
+    h(
+      ".position",
+      h("strong", `About ${format.bytes(memory)} of memory`),
+      h("span", `${format.bytes(available)} available`),
+    ),
     bar,
     h("p.about", `${format.plural(steps, unit)} on ${format.plural(nodes, "node")}`),
     !fits && h("p.problem", `It does not fit: ${advice || "use fewer nodes"}.`),

@@ -15,7 +15,11 @@ export function showRuns(main) {
   const onclick = () => (location.hash = `#/compare?${runQuery([...picked])}`);
   const compare = h("button", { onclick }, "Compare");
   const list = table(["Compare", "Run", "State", "Workload", "Progress", "Result", "Time", "Changed"], []);
-  const empty = h("p.empty", { hidden: true }, h("span", "There is no run here yet. ", h("a", { href: "#/new" }, "Set one up.")));
+  const empty = h(
+    "p.empty",
+    { hidden: true },
+    h("span", "There is no run here yet. ", h("a", { href: "#/new" }, "Set one up.")),
+  );
   const [body, rows] = [list.querySelector("tbody"), new Map()];
   const actions = h(".actions", compare, h("a.button.primary", { href: "#/new" }, "New run"));
   fill(main, h(".heading", h("h1", "Runs"), about, actions), notice, h(".panel.runs", list, empty));
@@ -38,7 +42,7 @@ export function showRuns(main) {
       rows.get(run.name).show(run);
     }
     [list.hidden, empty.hidden] = [!runs.length, runs.length > 0];
-    say(about, `${format.count(runs.length)} in ${folder}`);
+    say(about, `${format.count(runs.length)} in the folder ${folder}/`);
     say(notice, "");
     showPicked();
   }
@@ -75,5 +79,8 @@ function row(name, onPick) {
     cells.forEach((cell, index) => fill(cell, contents[index]));
   }
 
-  return { element: h("tr", h("td", box), h("th", { scope: "row" }, h("a", { href: watchLink(name) }, name)), cells), show };
+  return {
+    element: h("tr", h("td", box), h("th", { scope: "row" }, h("a", { href: watchLink(name) }, name)), cells),
+    show,
+  };
 }

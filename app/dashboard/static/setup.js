@@ -18,15 +18,30 @@ export function showSetup(main) {
 }
 
 function setup({ workloads, presets }) {
-  const [sections, about, file] = [h(".sections"), h("small"), h("pre.output", { tabindex: 0, "aria-label": "The config" })];
+  const [sections, about, file] = [
+    h(".sections"),
+    h("small"),
+    h("pre.output", { tabindex: 0, "aria-label": "The config" }),
+  ];
   const notice = h("p.notice", { role: "alert" });
-  const name = h("input", { id: "key:name", placeholder: "automatic", autocomplete: "off", oninput: changed, "aria-describedby": "problem:name" });
+  const name = h("input", {
+    id: "key:name",
+    placeholder: "automatic",
+    autocomplete: "off",
+    oninput: changed,
+    "aria-describedby": "problem:name",
+  });
   const starts = [
     ...presets,
     ...workloads.map(({ name }) => ({ name: `${name} defaults`, about: "", config: { workload: name } })),
   ];
-  const options = (workload) => starts.filter((start) => start.config.workload === workload).map((start) => h("option", start.name));
-  const menu = h("select", { id: "preset", onchange: () => begin(menu.value) }, workloads.map(({ name }) => h("optgroup", { label: name }, options(name))));
+  const options = (workload) =>
+    starts.filter((start) => start.config.workload === workload).map((start) => h("option", start.name));
+  const menu = h(
+    "select",
+    { id: "preset", onchange: () => begin(menu.value) },
+    workloads.map(({ name }) => h("optgroup", { label: name }, options(name))),
+  );
   const preview = previewPanel(async () => (await accepted()) && config);
   let [config, timer, checks] = [null, 0, 0];
 
@@ -36,7 +51,8 @@ function setup({ workloads, presets }) {
     menu.value = start.name;
     say(about, start.about);
     const shipped = presets.map((preset) => preset.config).filter(({ workload }) => workload === config.workload);
-    const suggestions = (path) => shipped.map((other) => valueAt(other, path)).filter((value) => typeof value === "string");
+    const suggestions = (path) =>
+      shipped.map((other) => valueAt(other, path)).filter((value) => typeof value === "string");
     const { fields } = workloads.find(({ name }) => name === config.workload);
     fill(sections, layout(fields, shipped, { config, changed, suggestions }));
     changed();
@@ -53,7 +69,9 @@ function setup({ workloads, presets }) {
   async function check() {
     clearTimeout(timer);
     const turn = ++checks;
-    const report = await ask("api/check", { config, name: name.value.trim() }).catch((error) => say(notice, error.message));
+    const report = await ask("api/check", { config, name: name.value.trim() }).catch((error) =>
+      say(notice, error.message),
+    );
     if (!report || turn !== checks) return report;
     const named = report.name_problem ? [{ key: "name", text: report.name_problem }] : [];
     say(notice, place(form, [...report.problems, ...report.refusals, ...named]).join(" "));
@@ -75,7 +93,8 @@ function setup({ workloads, presets }) {
     if (form.ariaBusy) return;
     form.ariaBusy = "true";
     try {
-      if (await accepted(true)) location.hash = watchLink((await ask("api/runs", { config, name: name.value.trim() })).name);
+      if (await accepted(true))
+        location.hash = watchLink((await ask("api/runs", { config, name: name.value.trim() })).name);
     } catch (error) {
       say(notice, error.message);
     }
@@ -85,15 +104,23 @@ function setup({ workloads, presets }) {
   async function download() {
     const report = await check();
     if (report?.problems.length) form.querySelector("[aria-invalid=true]")?.focus();
-    else if (report) save(`${name.value.trim() || "config"}.yaml`, new Blob([report.yaml], { type: "application/yaml" }));
+    else if (report)
+      save(`${name.value.trim() || "config"}.yaml`, new Blob([report.yaml], { type: "application/yaml" }));
   }
 
   const first = h(
     ".panel",
-    h(".fields.wide", h(".field", h("label", { for: menu.id }, "Start from"), menu, about),
-      h(".field", h("label", { for: name.id }, "Name of the run"), name, problemLine(["name"]))),
+    h(
+      ".fields.wide",
+      h(".field", h("label", { for: menu.id }, "Start from"), menu, about),
+      h(".field", h("label", { for: name.id }, "Name of the run"), name, problemLine(["name"])),
+    ),
   );
-  const buttons = h(".buttons", h("button.primary", "Start the run"), h("button", { type: "button", onclick: download }, "Download the config"));
+  const buttons = h(
+    ".buttons",
+    h("button.primary", "Start the run"),
+    h("button", { type: "button", onclick: download }, "Download the config"),
+  );
   const side = h("aside", panel("", "Config", null, file, notice, buttons), preview.element);
   const form = h("form.setup", { onsubmit, novalidate: true }, h(".sections", first, sections), side);
   begin(...(JSON.parse(sessionStorage.getItem("draft")) ?? [FIRST_PRESET]));
@@ -109,18 +136,29 @@ function layout(fields, shipped, draft) {
     const rare = folding ? own.filter((entry) => !isSet(entry) && entry.type !== "choice") : [];
     const folded = rare.length > 3 && rare.length < own.length ? rare : [];
     const shown = own.filter((entry) => !folded.includes(entry)).sort((a, b) => folding && isSet(b) - isSet(a));
-    const more = folded.length > 0 && h("details", h("summary", `${folded.length} more settings`), controls(folded, path, draft));
+    const more =
+      folded.length > 0 && h("details", h("summary", `${folded.length} more settings`), controls(folded, path, draft));
     return panel("", format.title(field.name), null, problemLine(path), controls(shown, path, draft), more);
   };
   const [main, advanced] = [false, true].map((wanted) => fields.filter((field) => field.advanced === wanted));
-  const lifted = main.flatMap((outer) => (outer.fields ?? []).filter((field) => field.advanced).map((field) => [field, [outer.name, field.name]]));
-  const alone = [...advanced.filter((field) => field.type !== "section").map((field) => [field, [field.name]]), ...lifted];
+  const lifted = main.flatMap((outer) =>
+    (outer.fields ?? []).filter((field) => field.advanced).map((field) => [field, [outer.name, field.name]]),
+  );
+  const alone = [
+    ...advanced.filter((field) => field.type !== "section").map((field) => [field, [field.name]]),
+    ...lifted,
+  ];
   const further = [
     advanced.filter((field) => field.type === "section").map((field) => section(field, false)),
     alone.map(([field, path]) => panel("", format.title(field.name), null, h(".fields", control(field, path, draft)))),
   ];
-  const loose = main.filter((field) => field.type !== "section").sort((a, b) => (b.type === "choice") - (a.type === "choice"));
-  const topics = h("small", [...advanced, ...lifted.map(([field]) => field)].map((field) => format.words(field.name)).join(", "));
+  const loose = main
+    .filter((field) => field.type !== "section")
+    .sort((a, b) => (b.type === "choice") - (a.type === "choice"));
+  const topics = h(
+    "small",
+    [...advanced, ...lifted.map(([field]) => field)].map((field) => format.words(field.name)).join(", "),
+  );
   return [
     panel("", "Experiment", null, controls(loose, [], draft)),
     main.filter((field) => field.type === "section").map((field) => section(field, true)),
@@ -141,7 +179,8 @@ function place(form, problems) {
     const input = line.parentElement.querySelector(":scope > input, :scope > select");
     if (input) input.ariaInvalid = String(texts.has(key));
     say(line, texts.get(key) ?? "");
-    for (let fold = texts.has(key) && line.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+    for (let fold = texts.has(key) && line.closest("details"); fold; fold = fold.parentElement.closest("details"))
+      fold.open = true;
   }
   return homeless;
 }
@@ -153,6 +192,7 @@ function showDefaults(sections, config, resolved) {
     const value = valueAt(resolved, path);
     if (value === undefined || valueAt(config, path) !== undefined) continue;
     if (input.tagName === "INPUT") input.placeholder = written(value);
-    else if (!isMapping(value) && [...input.options].some((option) => option.value === written(value))) input.value = written(value);
+    else if (!isMapping(value) && [...input.options].some((option) => option.value === written(value)))
+      input.value = written(value);
   }
 }
