@@ -1,6 +1,6 @@
 """How fast the dashboard opens on a large run, and what an open page costs a run.
 
-    python benchmarks/dashboard.py [--nodes 100] [--steps 100000] [--pairs 10]
+    python benchmarks/dashboard.py [--nodes 100] [--steps 100000] [--pairs 10] [--keep DIR]
 
 It needs Chromium and Playwright. The run is real and still going when the page opens. It is the tests'
 `tally` workload, whose tiny tasks keep the coordinator as busy as it can be.
@@ -47,13 +47,14 @@ def browser_processes(*servers: Process) -> list[psutil.Process]:
 def show(page: Any, address: str, nodes: int) -> None:
     """Returns when the curves and every node's card are there."""
     page.goto(address)
-    page.locator(".figure canvas").first.wait_for()
-    page.locator(".card").nth(nodes - 1).wait_for(state="attached")
+    drawn = "nodes => document.querySelector('.figure canvas') && document.querySelectorAll('.card').length >= nodes"
+    page.wait_for_function(drawn, arg=nodes)
     page.evaluate("new Promise(requestAnimationFrame)")
 
 
 def opening(browser: Any, address: str, nodes: int, server: Process, run: Process) -> list[str]:
     page = browser.new_page(viewport=WINDOW)
+    time.sleep(2)  # the browser is still starting its window
     before, start = cpu_seconds(browser_processes(server, run)), time.monotonic()
     show(page, address, nodes)
     seconds, used = time.monotonic() - start, cpu_seconds(browser_processes(server, run)) - before
@@ -95,18 +96,19 @@ def cost(browser: Any, run: Process, folder: Path, nodes: int, pairs: int) -> li
     ]
 
 
-def measure(processes: Processes, scratch: Path, nodes: int, steps: int, pairs: int) -> None:
+def measure(processes: Processes, scratch: Path, nodes: int, steps: int, pairs: int, keep: Path | None) -> None:
     config = {"workload": "tally", "shards": 0, "lagged": False, "tasks": 2, "steps": 10**9}
-    out, environment = scratch / "runs/large", {"PYTHONPATH": str(TESTS / "fixtures")}
+    out, environment = (keep or scratch / "runs") / "large", {"PYTHONPATH": str(TESTS / "fixtures")}
     # The first steps are taken in one process, which is quicker.
     run = processes.start("run", processes.config(config), "--nodes=0", f"--out={out}", env=environment)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while steps_done(out) < steps and run.poll() is None and time.monotonic() < deadline:
         time.sleep(2)
+    run.says(r"step \d+/")
     run.terminate()
     run.ends(130)
     run = processes.start("resume", out, f"--nodes={nodes}", env=environment)
-    run.reaches(out, steps_done(out) + 1000)
+    run.says(r"step \d+/", times=5)
     ui = processes.start("ui", out.parent)
     own, listed = run.says(r"dashboard at (\S+)")[1], ui.says(r"http://\S+")[0] + "#/watch?run=large"
     print(f"{nodes} nodes, {steps_done(out):,} steps, load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
@@ -132,6 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name, default in {"nodes": 100, "steps": 100_000, "pairs": 10}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the large run for the next time")
     with tempfile.TemporaryDirectory() as scratch:
         processes = Processes(Path(scratch))
         try:

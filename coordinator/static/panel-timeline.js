@@ -29,7 +29,7 @@ export function timeline() {
     for (const [name, lane] of lanes) {
       block(context, "track", LEFT, top(lane), width - LEFT - 14, thickness);
       const short = name.length > 12 ? `…${name.slice(-11)}` : name;
-      if (lane.place % Math.ceil(15 / pitch) === 0)
+      if (lane.place % Math.ceil(20 / pitch) === 0)
         label(context, short, LEFT - 8, Math.max(top(lane) + thickness / 2, 6), "right");
     }
     for (const { node, slot, kind, start, seconds } of tasks) {
