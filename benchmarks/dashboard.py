@@ -27,7 +27,7 @@ from browsing import chromium  # noqa: E402
 from processes import Process, Processes, steps_done  # noqa: E402
 
 WINDOW = {"width": 1920, "height": 1080}
-SPAN_SECONDS = 5
+SPAN_SECONDS = 6
 PATIENCE_SECONDS = 1800
 
 

@@ -78,6 +78,7 @@ def test_following_a_log_gives_what_reading_it_afresh_does_and_leaves_a_torn_lin
     assert followed.rows() == Curves(Path("run/metrics.jsonl")).rows() and followed.latest()["step"] == 5000
 
 
+@pytest.mark.slow
 def test_the_stream_begins_with_everything_and_takes_back_what_a_rollback_cut(serve):
     write_rows(map(row, range(1, 6)))
     link, response = open_stream(serve())
