@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-SOURCE := app core coordinator node proto workloads
+SOURCE := app configs core coordinator node proto workloads
 
 # The strict editable install links each file by name, so it is redone when the list of files changes.
 FILES := $(shell find $(SOURCE) -type f -not -name '*.pyc' | sort | cksum | cut -d' ' -f1)

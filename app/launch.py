@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import shlex
 import signal
 import sys
 import threading
@@ -29,7 +30,7 @@ from fednode.core.contract import Memory, Plan
 from fednode.core.errors import InputError, RunError, RunInterrupted
 from fednode.core.resources import Meter
 from fednode.core.trust import Trust
-from fednode.local import LocalNodes
+from fednode.local import Crew, LocalNodes
 from fednode.progress import showing_progress
 from fednode.results import Run
 from fednode.services import Services, page_address, serving_http
@@ -59,6 +60,7 @@ class Launch:
     memory: int | None = None  # bytes that the run's estimate must fit in, if fewer than are available
     cancel: threading.Event = field(default_factory=threading.Event)  # interrupts the run in mid-step
     on_local_nodes: Callable[[LocalNodes], None] = lambda nodes: None
+    crew: Crew | None = None  # local nodes that outlast the run
 
 
 def conduct(config: Config, launch: Launch) -> Run:
@@ -167,7 +169,9 @@ def _run(config: Config, launch: Launch, folder: RunFolder, status: Status, serv
             # A restart must not wait for nodes that died with the coordinator.
             workers = services.listen(launch.listen, launch.trust, 1 if folder.record else config.nodes.count)
         else:
-            workers = services.in_process() if launch.nodes == 0 else services.start_nodes(launch.on_local_nodes)
+            workers = (
+                services.in_process() if launch.nodes == 0 else services.start_nodes(launch.on_local_nodes, launch.crew)
+            )
         serve_http()
         stack.enter_context(threadpoolctl.threadpool_limits(1, user_api="blas"))
         _drive(RunLoop(config, folder, blobs, workers, status, admit), status, folder.path, launch.cancel)
@@ -198,7 +202,7 @@ def _drive(loop: RunLoop, status: Status, path: Path, cancel: threading.Event) -
     finally:
         thread.close()
     if not task.done() or task.cancelled():
-        advice = f"continue with: fednode resume {path}" if status.plan else "the run had not begun"
+        advice = f"continue with: fednode resume {shlex.quote(str(path))}" if status.plan else "the run had not begun"
         raise RunInterrupted(f"interrupted; {advice}")
     task.result()
 

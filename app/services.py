@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -11,12 +10,12 @@ from fednode.coordinator.blobs import BlobStore
 from fednode.coordinator.hub import Hub
 from fednode.coordinator.status import Status
 from fednode.coordinator.workers import Workers
-from fednode.core.address import ANY_LOCAL_PORT, Address
+from fednode.core.address import Address
 from fednode.core.config import Config
 from fednode.core.errors import InputError
 from fednode.core.resources import Meter
 from fednode.core.trust import Trust
-from fednode.local import LocalNodes
+from fednode.local import Crew, LocalNodes
 from fednode.proto import fleet_pb2 as pb
 from fednode.proto import wire
 from fednode.threads import LoopThread
@@ -51,6 +50,7 @@ class Services:
     def __init__(self, config: Config, blobs: BlobStore, status: Status, modules: dict[str, str]) -> None:
         self._config, self._blobs, self._status, self._modules = config, blobs, status, modules
         self._thread = LoopThread("servers")
+        self._nodes_stay = False
         self._undo = ExitStack()
         self._undo.callback(self._thread.close)
         self._tasks = [self._thread.spawn(self._sample_usage())]
@@ -62,12 +62,14 @@ class Services:
         self._tasks.append(self._thread.spawn(hub.keep_time()))
         return hub
 
-    def start_nodes(self, on_started: Callable[[LocalNodes], None]) -> Workers:
+    def start_nodes(self, on_started: Callable[[LocalNodes], None], lasting: Crew | None) -> Workers:
         assert self._config.nodes.count != "auto"
-        token = secrets.token_urlsafe()  # other users of this machine can reach its loopback too
-        hub, bound = self._serve_grpc(ANY_LOCAL_PORT, Trust(token), self._config.nodes.count, local=True)
-        nodes = LocalNodes(self._config, bound, token, self._modules, hub.abort)
-        self._undo.callback(nodes.close)
+        crew, self._nodes_stay = lasting or Crew(), lasting is not None
+        crew.prepare_for(self._config, self._modules)
+        hub, bound = self._serve_grpc(crew.address, Trust(crew.token), self._config.nodes.count, local=True)
+        nodes = crew.nodes(self._config, bound, hub.abort)
+        if not lasting:
+            self._undo.callback(crew.close)
         self._undo.callback(self._dismiss, hub)
         hub.on_silent = nodes.replace
         on_started(nodes)
@@ -92,7 +94,7 @@ class Services:
         service = server.FleetService(hub, self._blobs, self._status, self._config, self._modules, trust)
         if local:
             hub.quiet_start = True
-            service.on_unfit = lambda name, reason: hub.abort(InputError(reason))
+            service.on_unfit = lambda reason: hub.abort(InputError(reason))
         running, bound = self._thread.call(server.serve(service, address, trust))
         self._undo.callback(lambda: self._thread.call(running.stop(grace=1)))
         self._undo.callback(self._dismiss, hub)
@@ -101,7 +103,7 @@ class Services:
     def _dismiss(self, hub: Hub) -> None:
         """Only a finished run sends its nodes home. Otherwise they wait for it to be resumed."""
         phase = self._status.phase
-        cause = pb.Goodbye.FINISHED if phase == "finished" else pb.Goodbye.AGAIN
+        cause = pb.Goodbye.FINISHED if phase == "finished" and not self._nodes_stay else pb.Goodbye.AGAIN
 
         async def dismiss() -> None:
             hub.dismiss_all(wire.goodbye(cause, f"its run is {phase}"))

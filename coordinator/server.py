@@ -47,7 +47,7 @@ class FleetService(fleet_pb2_grpc.FleetServicer):
         modules: dict[str, str],
         trust: Trust,
     ) -> None:
-        self.on_unfit: Callable[[str, str], None] = lambda name, reason: None
+        self.on_unfit: Callable[[str], None] = lambda reason: None
         self._hub, self._blobs, self._status, self._config, self._trust = hub, blobs, status, config, trust
         self._welcome = pb.Welcome(
             workload=config.workload,
@@ -109,7 +109,7 @@ class FleetService(fleet_pb2_grpc.FleetServicer):
         answer = await _next(call, GREETING_SECONDS)
         if not answer.HasField("ready"):
             reason = _printable(answer.goodbye.reason)
-            self.on_unfit(link.name, reason)
+            self.on_unfit(reason)
             raise _TurnedAway(f"{link.name}: {reason}")
         return link, answer.ready
 

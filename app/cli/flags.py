@@ -12,7 +12,7 @@ Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help=
 Nodes = Annotated[int | None, Option(metavar="N", help="Local node processes; 0 computes in this process.")]
 Out = Annotated[Path | None, Option(metavar="RUN", help="The run folder. Default: a new one under runs/.")]
 Listen = Annotated[str | None, Option(metavar="HOST:PORT", help="Wait for nodes here, and start none.")]
-Http = Annotated[str, Option(metavar="HOST:PORT", help="Where to serve /metrics and /healthz.")]
+Http = Annotated[str, Option(metavar="HOST:PORT", help="Where to serve the dashboard, /metrics and /healthz.")]
 Stay = Annotated[bool, Option("--stay", help="Keep serving HTTP after the end, until Ctrl-C or SIGTERM.")]
 Force = Annotated[bool, Option("--force", help="Start even if the run is not expected to fit in memory.")]
 Profile = Annotated[bool, Option("--profile", help="Show where the time went, and write trace.json.")]

@@ -99,10 +99,14 @@ Patterns = Annotated[
 class Training(NetTraining):
     spellings: ClassVar[Mapping[str, str]] = {"epochs": "rounds"}
 
-    model_architecture: Annotated[str, _name_or_reference(MODELS)] = key("simple_cnn", "A name, or module:function.")
+    model_architecture: Annotated[str, _name_or_reference(MODELS)] = key(
+        "simple_cnn", "A name, or module:function.", examples=list(MODELS)
+    )
     norm: Annotated[Literal["batch", "group"], Name] = key("batch", "The normalisation of resnet18 and mobilenet_v2.")
     dataset: Annotated[str | Synthetic, BeforeValidator(_dataset)] = key(
-        "fashion_mnist", "A name; the path of an .npz file, a table or a folder of images; or module:function."
+        "fashion_mnist",
+        "A name; the path of an .npz file, a table or a folder of images; or module:function.",
+        examples=list(DATASETS),
     )
     data_dir: str | None = key(None, "A folder that already holds the data set's original files.", Scope.FLEET)
     task: Annotated[Literal["classification", "regression"], Name] = key("classification", "What a label is.")
@@ -111,7 +115,9 @@ class Training(NetTraining):
         None, "A folder's images are scaled and cropped to this height and width."
     )
     freeze_transforms: bool = key(False, "Accept one draw of a Dataset's random transforms.")
-    loss: Annotated[str, _name_or_reference(LOSSES)] = key("auto", "cross_entropy, mse, mae or module:function.")
+    loss: Annotated[str, _name_or_reference(LOSSES)] = key(
+        "auto", "cross_entropy, mse, mae or module:function.", examples=list(LOSSES)
+    )
     initial_weights: str | None = key(None, "A .safetensors file or a run folder to start from.")
     freeze: Patterns = key((), "Layers or weights that never change, by name; * stands for any text.")
     personal: Patterns = key((), "Layers or weights that each client keeps for itself.")
