@@ -100,20 +100,22 @@ class Crew:
         self.token = secrets.token_urlsafe()  # other users of this machine can reach its loopback too
         self._nodes: LocalNodes | None = None
         self._needs: object = None
-        self._modules: dict[str, str] = {}
+        self._allowed: set[tuple[str, str, tuple[str, ...]]] = set()
         self._on_failure: Callable[[FednodeError], None] = lambda error: None
 
     def prepare_for(self, config: Config, modules: Mapping[str, str]) -> None:
         """Before the server starts: nodes that do not suit the run must not join it."""
-        needs = config.workload, config.nodes, config.hardware, config.module_path, {**self._modules, **modules}
-        if needs != self._needs:
+        needs = config.workload, config.nodes, config.hardware
+        wanted = {(name, fingerprint, config.module_path) for name, fingerprint in modules.items()}
+        if self._nodes is None or needs != self._needs or not wanted <= self._allowed:
             self.close()
-        self._needs, self._modules = needs, needs[-1]
+            self._needs, self._allowed = needs, wanted
 
     def nodes(self, config: Config, address: Address, on_failure: Callable[[FednodeError], None]) -> LocalNodes:
         self.address, self._on_failure = address, on_failure
         if self._nodes is None:
-            self._nodes = LocalNodes(config, address, self.token, self._modules, lambda error: self._on_failure(error))
+            modules = sorted(name for name, _, _ in self._allowed)
+            self._nodes = LocalNodes(config, address, self.token, modules, lambda error: self._on_failure(error))
         return self._nodes
 
     def close(self) -> None:
