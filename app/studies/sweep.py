@@ -56,8 +56,6 @@ def sweep(configs: dict[str, Config], out: Path, launch: Launch) -> list[str]:
             try:
                 conduct(config, replace(launch, out=out / name, crew=crew))
             except FednodeError as error:
-                if number == 1 and isinstance(error, InputError):  # such as missing data, which all would meet
-                    raise
                 log.error("%s: %s", name, error)
                 failed.append(name)
                 crew.close()  # its nodes may be the cause

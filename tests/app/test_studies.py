@@ -14,6 +14,7 @@ from examples import dropout_and_batch_norm, fl, history, merged, result_bytes, 
 from fednode.core.loading import load_config
 from fednode.launch import Launch
 from fednode.studies.compare import compare
+from fednode.studies.groups import gather
 from fednode.studies.sweep import grid, sweep
 from fednode.workloads.fl import selectors, strategies
 
@@ -98,6 +99,15 @@ def test_a_comparison_has_the_mean_and_deviation_over_seeds_and_keeps_names_as_t
     )
     assert "| training.rounds=9 | 2 |" in markdown and r"$\pm$" in Path("out/table.tex").read_text()
     assert {path.stem for path in Path("out").glob("*.png")} == {"by_round", "by_virtual_time", "by_total_bytes"}
+
+
+def test_seeds_stay_together_where_auto_resolved_differently_and_a_bad_first_run_stops_nothing():
+    for seed in (0, 1):
+        run_here(fl(seed=seed, training={"rounds": 1, "fuse": 1 + seed}), f"runs/{seed}")
+    assert [(group.label, len(group.runs)) for group in gather([Path("runs")]).groups] == [("all", 2)]
+    configs = grid(fl(), ["training.rounds=1", "training.fuse=3"], ["strategy=[fedbn, fedavg]"])
+    assert sweep(configs, Path("runs"), Launch(nodes=0)) == ["strategy=fedbn"]
+    assert [group.label for group in gather([Path("runs")]).groups] == [f"training.fuse={size}" for size in (1, 2, 3)]
 
 
 @pytest.mark.parametrize(

@@ -75,8 +75,7 @@ def _privacy(config: "FLConfig") -> Iterator[Rule]:
         or strategy.kind == "fedbn"
         or remembers,
         "the plateau schedule: it reads the clients' losses": training.schedule.kind == "plateau",
-        "evaluation.validation: the choice of model would read clients' data": config.private
-        and config.evaluation.validation,
+        "evaluation.validation: the choice of model would read clients' data": config.evaluation.validation,
     }
     for what, given in uncovered.items():
         yield given, "privacy", f"has no epsilon, since the accountant does not cover {what}"

@@ -48,7 +48,7 @@ class FederatedDriver:
         fold = harvest.fold
         if fold.non_finite and not fold.trained:
             raise diverged(state.round + 1, "every update is non-finite")
-        state = harvest.moved(state.replace(round=state.round + 1), played.answered, fleet).replace(
+        state = harvest.moved(state.replace(round=state.round + 1), played, fleet).replace(
             total_bytes=state.total_bytes + played.bytes_down + played.bytes_up, energy=state.energy + played.joules
         )
         if fold.trained:

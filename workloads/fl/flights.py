@@ -9,7 +9,7 @@ from fednode.core.contract import Fleet, Metrics
 from fednode.workloads.fl.harvest import Harvest
 from fednode.workloads.fl.reports import Reports
 from fednode.workloads.fl.state import Flight, State
-from fednode.workloads.fl.strategies.asynchronous import Asynchronous, FedAsync
+from fednode.workloads.fl.strategies.asynchronous import Asynchronous
 from fednode.workloads.fl.study import Study
 from fednode.workloads.fl.world import Played
 
@@ -42,7 +42,7 @@ async def buffered_step(
                 stored = {"report": report.replace(packed={}), "packed": fleet.share(report.packed)}
                 flights[report.client] = flights[report.client].replace(**stored)
         if (flight := flights[client]).report and flight.packed:
-            start = await fleet.read(flight.start) if isinstance(strategy, FedAsync) else None
+            start = await fleet.read(flight.start) if study.roles.buffers or strategy.kind == "fedasync" else None
             whole = flight.report.replace(packed=await fleet.read(flight.packed))
             harvest.add_report(whole, strategy.discount(state.round - flight.version), start)
 

@@ -16,6 +16,7 @@ from fednode.workloads.fl.state import State
 from fednode.workloads.fl.strategies.base import Server, moved
 from fednode.workloads.fl.strategies.own import Own
 from fednode.workloads.fl.study import Study
+from fednode.workloads.fl.world import Played
 
 
 class Harvest:
@@ -55,7 +56,9 @@ class Harvest:
         return None
 
     def add_report(self, report: Report, discount: float = 1.0, start: Arrays | None = None) -> None:
-        """With `start`, the change is taken from the present model to the one that the client made of `start`."""
+        """`start` is the model that a stale client left with. Its buffers, and with FedAsync its weights too, are
+        then mixed into the present ones: a stale change added to a variance could make it negative.
+        """
         config, roles = self._study.config, self._study.roles
         flat = config.compression.unpack(report.packed, roles.size)
         if not all(np.isfinite(part).all() for part in (flat, np.array(report.loss), *report.change.values())):
@@ -65,8 +68,11 @@ class Harvest:
         weight, factor = (1.0, 1.0) if config.privacy.noisy else config.strategy.weigh(report)
         change = report.change | roles.unflattened(flat * np.float32(factor * config.privacy.shrink(flat)))
         if start or discount != 1:
-            drift = {name: start[name] - self._weights[name] if start else 0 for name in change}
-            change = {name: np.asarray(discount * (part + drift[name]), np.float32) for name, part in change.items()}
+            mixed = change if config.strategy.kind == "fedasync" else roles.buffers
+            drift = {name: start[name] - self._weights[name] for name in mixed} if start else {}
+            change = {
+                name: np.asarray(discount * (part + drift.get(name, 0)), np.float32) for name, part in change.items()
+            }
         if self._holds:
             self._held.append(report.replace(change=change, packed={}))
         self.fold.count(weight, report.loss * report.trained, report.trained, {} if self._holds else change)
@@ -74,7 +80,7 @@ class Harvest:
         for name, control in report.control.items():
             self._moments[name] = np.asarray(self._moments.get(name, 0) + control / config.client_count)
 
-    def moved(self, state: State, answered: np.ndarray, fleet: Fleet) -> State:
+    def moved(self, state: State, played: Played, fleet: Fleet) -> State:
         """Call once, with the state of the round that has just been counted."""
         study, strategy = self._study, self._study.config.strategy
         if study.own_strategy and isinstance(strategy, Own):
@@ -87,14 +93,19 @@ class Harvest:
             server, steps = Server(self._moments, self._steps / (self.fold.weight or 1)), self._combined(state.round)
             steps |= {name: strategy.step(name, steps[name], server) for name in study.roles.trainable if name in steps}
             weights = moved(self._weights, steps)
+        history, answered = state.history, played.answered[study.population.sizes(played.answered) > 0]
         clients = np.array(self._reporters, int) if study.apart else answered
+        if study.config.clients.selection.apart:
+            invited = np.concatenate([answered, played.dropped, played.late])
+            silent, misses = np.unique(invited[~np.isin(invited, clients)], return_counts=True)
+            history = history.noting(silent, {"misses": misses})
         notes = {name: np.array([note[name] for note in self._notes]) for name in (self._notes or [{}])[0]}
         if self._notes and study.config.clients.selection.apart:
             notes["last_round"] = np.full(len(clients), state.round)
         return state.replace(
             model=state.model.replace(shared=fleet.share(weights), kept=state.model.kept | self._kept),
             moments=fleet.share(self._moments),
-            history=state.history.noting(clients, notes | {"times": np.ones(len(clients), np.int32)}),
+            history=history.noting(clients, notes | {"times": np.ones(len(clients), np.int32)}),
         )
 
     def _note(self, report: Report, flat: np.ndarray) -> None:

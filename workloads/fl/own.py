@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import JsonValue, model_validator
 
 from fednode.core import modules
@@ -32,3 +33,15 @@ class OwnFunction(Section):
                 f"{self.name} should take the arguments ({', '.join([*arguments, *self.kwargs])})"
             ) from None
         return partial(found, **self.kwargs)
+
+    def settle(self, state: dict[str, Any]) -> None:
+        """Make the function's state what a checkpoint would give back."""
+        for name, value in state.items():
+            numeric = (
+                isinstance(value, int | float | np.ndarray | np.generic) and np.asarray(value).dtype.kind in "buif"
+            )
+            if not (numeric and isinstance(name, str)):
+                raise InputError(
+                    f"{self.name} keeps {name!r} in its state, which holds numbers and their arrays by name"
+                )
+            state[name] = np.asarray(value)

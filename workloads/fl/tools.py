@@ -1,6 +1,7 @@
 """`fednode eval` and `export` for a federated run."""
 
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ from fednode.workloads.fl.data.reading import Vocabulary
 from fednode.workloads.fl.evaluation import figures_of, named
 from fednode.workloads.fl.populations import Synthesised
 
+log = logging.getLogger(__name__)
+
 BATCH = 256
 
 
@@ -29,6 +32,8 @@ def evaluate(run: Finished, data: Path | None = None) -> Metrics:
         run.config.evaluation.metrics,
         run.context,
     )
+    if (run.path / "personal.safetensors").exists():
+        log.warning("this tests the mean of the personal weights, while the run tested each client with its own")
     weights = m.Weights(shared=context.share(run.result), fixed=context.share({}), personal=(), kept=[])
     scores = [
         scoring.evaluate(
@@ -46,9 +51,18 @@ def evaluate(run: Finished, data: Path | None = None) -> Metrics:
 def _test_samples(run: Finished, config: FLConfig, model: m.ModelSpec, data: Path | None) -> list[m.Samples]:
     dataset, reading = str(data) if data else config.training.dataset, config.reading
     if isinstance(dataset, Synthetic):
-        return [part.samples for part in Synthesised(dataset, config.seed, config.client_count).parts("test", False)]
+        return [
+            part.samples
+            for part in Synthesised(dataset, config.seed, config.client_count).parts(
+                "test", config.evaluation.per_client
+            )
+        ]
     if data:
-        dataset, reading = str(data.resolve()), reading.replace(holdout=0, validation=0)
+        unused = [name for name in (reading.table.client, reading.table.split) if name]
+        table = reading.table.model_copy(
+            update={"client": None, "split": None, "ignore": (*reading.table.ignore, *unused)}
+        )
+        dataset, reading = str(data.resolve()), reading.replace(table=table, holdout=0, validation=0)
     elif config.private:
         raise InputError(f"the data of {run.path} stayed at its sites; name a file with --data")
     if is_reference(dataset):

@@ -264,6 +264,29 @@ def test_oort_by_hand():
     assert state["percentile"] == 35
 
 
+@pytest.mark.parametrize("selection", ["ucb", "diverse", "oort"])
+def test_clients_that_never_answer_do_not_take_over(selection):
+    clients = {"count": 20, "per_round": 4, "devices": "phones", "deadline": 0.4, "selection": selection}
+    rows = run_here(fl(training={"model_architecture": "user_models:Linear", "rounds": 30}, clients=clients)).metrics
+    assert sum(row["clients_answered"] for row in rows[-10:]) >= 15
+
+
+def test_empty_clients_rank_last_and_never_count_as_taking_part(plain):
+    assert chosen(by_loss.Ucb(), 2, (0, 5, 0, 5)) == [1, 3]
+    clients = {"count": 20, "per_round": 20, "partition": {"kind": "dirichlet", "alpha": 0.01}}
+    runs = [run_here(plain.config(1, clients=clients, strategy=strategy)) for strategy in ("fedavg", "fednova")]
+    assert runs[0].metrics[0]["participation"] == runs[1].metrics[0]["participation"] < 0.5
+
+
+def test_stale_updates_keep_batch_norms_variance_positive():
+    Path("normed.py").write_text(
+        "from torch import nn\ndef make(shape, classes):\n"
+        "    return nn.Sequential(nn.Linear(32, 8), nn.BatchNorm1d(8, momentum=0.9), nn.Linear(8, classes))\n"
+    )
+    config = fl(training={"model_architecture": "normed:make", "rounds": 8}, strategy={"kind": "fedbuff", "buffer": 1})
+    assert run_here(config).result["1.running_var"].min() > 0
+
+
 def test_sketches_keep_distances_and_fairness_is_jains_index():
     first, second = np.random.default_rng(0).normal(size=(2, 5000))
     assert np.linalg.norm(sketch(first, 1) - sketch(second, 1)) == pytest.approx(100, rel=0.25)
@@ -284,6 +307,7 @@ def test_f1_auc_and_r2_by_hand():
         ({"privacy": {"clip": 1}, "clients": {"selection": "oort"}}, "no epsilon.*selection oort"),
         ({"privacy": {"clip": 1}, "compression": "top_k"}, "no epsilon.*error feedback"),
         ({"privacy": {"clip": 1}, "strategy": "fedbuff"}, "no epsilon.*fedbuff"),
+        ({"privacy": {"clip": 1}, "evaluation": {"validation": 0.1}}, "no epsilon.*validation"),
         ({"privacy": {"noise_multiplier": 2}}, "privacy.clip must be set"),
         ({"aggregation": {"kind": "krum", "faulty": 3}}, "krum needs 9 updates"),
         ({"strategy": "scaffold", "compression": "half"}, "also sends variates"),

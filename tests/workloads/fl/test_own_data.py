@@ -142,6 +142,15 @@ def test_a_folder_of_images():
     assert (run.record["inputs"]["model"]["shape"], run.metrics[-1]["test_accuracy"]) == ([3, 6, 6], 1)
 
 
+def test_folders_of_splits_are_never_taken_for_classes():
+    for folder in ("a/Training/0", "a/Training/1", "a/testing/0", "b/car", "b/train", "c/first/0", "c/second/0"):
+        Path(folder).mkdir(parents=True)
+        Image.new("L", (4, 4)).save(f"{folder}/one.png")
+    assert [datasets.read(name, None, Reading())[1].classes for name in "ab"] == [("0", "1"), ("car", "train")]
+    with pytest.raises(fednode.InputError, match="first holds no images itself"):
+        datasets.load("c")
+
+
 @pytest.mark.parametrize("noise", ["torch.rand(4)", "RNG.random(4)"])
 def test_a_datasets_random_transforms_are_never_frozen_silently(noise):
     Path("mine.py").write_text(

@@ -1,5 +1,6 @@
 """A folder of images: CLASS/FILE, or train/CLASS/FILE with test/CLASS/FILE."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,9 @@ from fednode.core.errors import InputError, ShareableInputError
 from fednode.workloads.fl.data.npz import refuse_past_memory
 from fednode.workloads.fl.data.reading import Reading, Vocabulary, in_order
 
+log = logging.getLogger(__name__)
+
+SPLITS = {"train": ("train", "training"), "test": ("test", "testing", "val", "valid", "validation")}  # by preference
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF")
 ENDINGS = (".jpg", ".tif", *(f".{name.lower()}" for name in FORMATS))
 
@@ -22,6 +26,10 @@ def _visible(path: Path) -> bool:
 
 def _folders(parent: Path) -> list[Path]:
     return sorted(path for path in parent.iterdir() if path.is_dir() and _visible(Path(path.name)))
+
+
+def _has_images(folder: Path) -> bool:
+    return any(file.suffix.lower() in ENDINGS for file in folder.iterdir())
 
 
 @contextmanager
@@ -37,12 +45,16 @@ class ImageFolder:
     def __init__(self, path: Path, source: str, reading: Reading) -> None:
         if reading.regression:
             raise ShareableInputError(f"{source} is a folder of classes, but training.task is regression")
-        named = {folder.name.lower(): folder for folder in _folders(path)}
-        roots = {"train": named.get("train", path)}
-        if "train" in named and (
-            test := next((named[name] for name in ("test", "val", "valid") if name in named), None)
-        ):
-            roots["test"] = test
+        splits = {folder.name.lower(): folder for folder in _folders(path) if _folders(folder)}
+        roots = {split: splits[name] for split, names in SPLITS.items() for name in reversed(names) if name in splits}
+        if "train" not in roots:
+            roots = {"train": path}
+        elif unused := [folder.name for folder in _folders(path) if folder not in roots.values()]:
+            log.warning("%s: leaving out %s", source, ", ".join(unused))
+        if nested := [folder.name for root in roots.values() for folder in _folders(root) if not _has_images(folder)]:
+            raise InputError(
+                f"{source}: {nested[0]} holds no images itself; the layout is CLASS/FILE or train/CLASS/FILE"
+            )
         self._source, self._size = source, reading.image_size
         self._files = {
             split: sorted(

@@ -21,12 +21,14 @@ class PowerOfChoice(Selector):
 
 
 class Ucb(Selector):
-    """UCB1 (Auer et al., 2002), with a client's training loss as the reward. Each is tried once first."""
+    """UCB1 (Auer et al., 2002), with a client's training loss as the reward, or 0 for no answer."""
 
     kind: Literal["ucb"] = "ucb"
     exploration: float = key(1.0, "The factor on the confidence bound, in units of loss.", ge=0)
     apart: ClassVar[bool] = True
 
     async def select(self, pool: Pool) -> np.ndarray:
-        bound = np.sqrt(2 * math.log(pool.round) / np.maximum(pool.times, 1))
-        return pool.best(np.where(pool.sizes > 0, pool.mean_losses + self.exploration * bound, -np.inf))
+        asked = pool.times + pool.misses
+        rewards = np.nan_to_num(pool.mean_losses) * pool.times / np.maximum(asked, 1)
+        bound = np.sqrt(2 * math.log(pool.round) / np.maximum(asked, 1))
+        return pool.best(np.where(asked > 0, rewards + self.exploration * bound, np.inf))

@@ -17,7 +17,7 @@ class Diverse(Selector):
     sketches: ClassVar[bool] = True
 
     async def select(self, pool: Pool) -> np.ndarray:
-        untried = pool.rng.permutation(np.flatnonzero((pool.times == 0) & (pool.sizes > 0)))[: pool.wanted]
+        untried = pool.rng.permutation(np.flatnonzero(pool.untried))[: pool.wanted]
         known = pool.rng.permutation(np.flatnonzero(pool.times))
         compared, chosen = known[:MOST_COMPARED], list[int]()
         updates = pool.updates[compared]
@@ -29,4 +29,4 @@ class Diverse(Selector):
             costs[chosen] = np.inf
             chosen.append(int(costs.argmin()))
             nearest = np.minimum(nearest, distances[chosen[-1]])
-        return pool.clients[np.concatenate([untried, compared[chosen], known[MOST_COMPARED:]])[: pool.wanted]]
+        return pool.topped_up(pool.clients[np.concatenate([untried, compared[chosen]])])

@@ -1,4 +1,4 @@
-"""What the server remembers of the clients that have answered. Others take no room."""
+"""What the server remembers of the clients that it has asked. Others take no room."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from fednode.core.contract import Metrics
 from fednode.core.values import Record
 
 SKETCH = 64
-SUMMED = ("times", "loss_total")  # the other columns hold the latest value
+SUMMED = ("times", "misses", "loss_total")  # the other columns hold the latest value
 
 
 class History(Record):
@@ -31,7 +31,7 @@ class History(Record):
     def column(self, name: str, clients: np.ndarray, unknown: float, *shape: int) -> np.ndarray:
         found, places = np.full((len(clients), *shape), unknown), np.searchsorted(self.clients, clients)
         if name in self.columns:
-            seen = np.isin(clients, self.clients)
+            seen = np.isin(clients, self.clients if name == "misses" else self.clients[self.columns["times"] > 0])
             found[seen] = self.columns[name][places[seen]]
         return found
 
@@ -40,7 +40,7 @@ class History(Record):
         times = self.columns.get("times", np.zeros(0))
         squares = float(np.square(times, dtype=float).sum())
         fairness = {"fairness": float(times.sum()) ** 2 / (count * squares)} if squares else {}
-        return {"participation": len(self.clients) / count, **fairness}
+        return {"participation": np.count_nonzero(times) / count, **fairness}
 
 
 def sketch(flat: np.ndarray, seed: int) -> np.ndarray:

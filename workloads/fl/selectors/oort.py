@@ -23,17 +23,16 @@ class Oort(Selector):
     apart: ClassVar[bool] = True
 
     async def select(self, pool: Pool) -> np.ndarray:
-        tried, untried, seconds = pool.times > 0, (pool.times == 0) & (pool.sizes > 0), pool.durations.sum(0)
+        tried, untried, seconds = pool.times > 0, pool.untried, pool.durations.sum(0)
         share = max(self.exploration * EXPLORATION_DECAY ** (pool.round - 1), min(self.exploration, LEAST_EXPLORATION))
         exploring = min(untried.sum(), max(int(share * pool.wanted + pool.rng.random()), pool.wanted - tried.sum()))
         explored = pool.drawn(untried / np.maximum(seconds, 1e-9), exploring)
         if not (exploiting := min(tried.sum(), pool.wanted - exploring)):
-            return explored
+            return pool.topped_up(explored)
         utility = self.utility(pool, np.percentile(seconds, self._paced(pool)))
         cutoff = CUTOFF * np.sort(utility)[-exploiting]
-        return np.concatenate(
-            [explored, pool.drawn(np.where(tried & (utility >= cutoff), utility + 1e-12, 0), exploiting)]
-        )
+        exploited = pool.drawn(np.where(tried & (utility >= cutoff), utility + 1e-12, 0), exploiting)
+        return pool.topped_up(np.concatenate([explored, exploited]))
 
     def utility(self, pool: Pool, preferred: float) -> np.ndarray:
         """0 for a client that was never tried."""

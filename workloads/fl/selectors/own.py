@@ -27,5 +27,5 @@ class Own(OwnFunction, Selector):
                 f"in round {pool.round}, {self.name} chose a client twice, one that is not in pool.clients, "
                 f"or more than the {pool.wanted} wanted"
             )
-        pool.state.update({name: np.asarray(value) for name, value in pool.state.items()})
+        self.settle(pool.state)
         return chosen.astype(np.int64)

@@ -60,6 +60,16 @@ class Pool:
         return self.history.column("times", self.clients, 0)
 
     @cached_property
+    def misses(self) -> np.ndarray:
+        """How often each was chosen and gave no usable answer."""
+        return self.history.column("misses", self.clients, 0)
+
+    @cached_property
+    def untried(self) -> np.ndarray:
+        """Those that hold samples and have never answered, unless they have had two chances."""
+        return (self.times == 0) & (self.misses < 2) & (self.sizes > 0)
+
+    @cached_property
     def last_rounds(self) -> np.ndarray:
         """When each last answered, or 0."""
         return self.history.column("last_round", self.clients, 0)
@@ -92,10 +102,18 @@ class Pool:
         return await self.facts.measure(np.asarray(clients))
 
     def best(self, scores: np.ndarray, count: int | None = None) -> np.ndarray:
-        """The `wanted` clients with the highest scores. NaN counts as highest, and ties are drawn by lot."""
+        """The `wanted` clients with the highest scores, and ties drawn by lot.
+
+        NaN ranks first for an untried client, and otherwise last. Clients without samples rank last.
+        """
+        scores = np.where(np.isnan(scores), np.where(self.untried, np.inf, -np.inf), scores)
         order = self.rng.permutation(len(scores))
-        ranks = np.argsort(-np.where(np.isnan(scores), np.inf, scores)[order], kind="stable")
+        ranks = np.argsort(-np.where(self.sizes > 0, scores, -np.inf)[order], kind="stable")
         return self.clients[order[ranks[: self.wanted if count is None else count]]]
+
+    def topped_up(self, chosen: np.ndarray) -> np.ndarray:
+        """With further clients by lot, if there are fewer than wanted."""
+        return self.best(np.isin(self.clients, chosen).astype(float)) if len(chosen) < self.wanted else chosen
 
     def drawn(self, odds: np.ndarray, count: int) -> np.ndarray:
         """Without replacement, in proportion to `odds`. Those at 0 come last."""

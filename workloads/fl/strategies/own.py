@@ -24,4 +24,5 @@ class Own(OwnFunction, Averaging):
         for name, step in steps.items():
             if name not in weights or np.shape(step) != weights[name].shape:
                 raise InputError(f"{self.name} returned {name} of shape {list(np.shape(step))}, which no weight has")
+        self.settle(state)
         return moved(weights, dict(steps))
