@@ -59,7 +59,9 @@ async def prepare(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
     horizon = training.rounds if training.horizon == "auto" else training.horizon
 
     resolved = training.model_copy(update={"fuse": fuse, "micro_batch": micro_batch, "horizon": horizon})
-    config = config.edited("training", resolved)
+    config = config.edited("training", resolved).edited("training.loss", model.loss)
+    if strategy.kind == "fedbuff":
+        config = config.edited("strategy.buffer", config.per_step)
     group = 1 if profile.unfused_because else min(fuse, config.per_round)
     evaluation_batch = max(1, EVALUATION_BYTES[device] // profile.activation_bytes)
     world, local = World(config, trace), _local(config, roles, micro_batch)
