@@ -1,6 +1,7 @@
 """The config of self-play."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import JsonValue, model_validator
 
@@ -8,9 +9,10 @@ from fednode.core.config import Config
 from fednode.core.contract import Context
 from fednode.core.errors import InputError
 from fednode.core.modules import is_reference
-from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, Scope, Section, choice, key
+from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, Scope, Section, canonical, choice, key
 from fednode.workloads.cfr.game import Game
 from fednode.workloads.cfr.games import liars_dice, open_spiel, poker
+from fednode.workloads.cfr.holdem.games import Holdem, Postflop, PushFold
 from fednode.workloads.nets.team import Team
 
 
@@ -62,7 +64,9 @@ class Own(Section):
             raise InputError(f"cannot make the game {self.name}: {error}") from None
 
 
-_Games = Kuhn | Leduc | LiarsDice | OpenSpiel | Own
+_Walkable = Kuhn | Leduc | LiarsDice | PushFold | OpenSpiel | Own  # those that make a `Game`
+WalkableChoice = Annotated[_Walkable, choice(_Walkable)]
+_Games = _Walkable | Postflop | Holdem
 GameChoice = Annotated[_Games, choice(_Games)]
 
 FullWidth = Literal["cfr", "cfr_plus", "dcfr", "pcfr_plus", "pdcfr_plus"]
@@ -84,7 +88,9 @@ class Training(Team):
     )
     iterations_per_step: CountOrAuto = key("auto", "Iterations in one task; auto follows the game's size.")
     target_exploitability: float | None = key(None, "Stop at an evaluation that is this low.", ge=0)
-    shards: Count = key(1, "Full width: parts into which the game is split at its first public card.", le=4096)
+    shards: CountOrAuto = key(
+        "auto", "Full width: parts into which the game is split at its first public card; auto splits large spots."
+    )
     samplers: Count = key(2, "Sampling and NFSP: tasks that share each step's iterations.", le=4096)
     exploration: float = key(0.6, "Outcome sampling: the share of uniform play by the player who learns.", gt=0, le=1)
     baseline: float = key(0.0, "Outcome sampling: the rate at which baselines learn; 0 uses none.", ge=0, le=1)
@@ -110,7 +116,8 @@ class Training(Team):
     @model_validator(mode="after")
     def _applicable(self) -> Self:
         outcome = self.algorithm == "outcome_sampling"
-        applies = {"shards": not (self.samples or self.neural), "samplers": self.samples or self.neural}
+        sampled = self.samples or self.neural
+        applies = {"shards": self.shards == 1 or not sampled, "samplers": sampled}
         applies |= {"exploration": outcome, "baseline": outcome, "compile": self.samples}
         applies |= dict.fromkeys(_NEURAL, self.neural)
         if not self.compile and self.samples and (self.baseline or self.target_exploitability is not None):
@@ -123,9 +130,42 @@ class Training(Team):
         return self
 
 
+def _entry(given: Any, name: str) -> Any:
+    entries = given.items() if isinstance(given, Mapping) else ()
+    return next((value for written, value in entries if canonical(written) == name), None)
+
+
 class CFRConfig(Config):
     game: GameChoice = key(Leduc(), "What is played.")
     training: Training = Training()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sampled_by_default(cls, given: Any) -> Any:
+        """The whole game of Hold'em has only one algorithm, so it need not be named."""
+        game = _entry(given, "game")
+        if canonical(_entry(game, "kind") or game) != "holdem":
+            return given
+        training = _entry(given, "training") or {}
+        if not isinstance(training, Mapping) or _entry(training, "algorithm"):
+            return given
+        others = {name: value for name, value in given.items() if canonical(name) != "training"}
+        return others | {"training": {**training, "algorithm": "external_sampling"}}
+
+    @model_validator(mode="after")
+    def _solvable(self) -> Self:
+        training = self.training
+        if isinstance(self.game, Postflop) and training.algorithm not in get_args(FullWidth):
+            options = ", ".join(get_args(FullWidth))
+            raise KeyProblem("training.algorithm", f"is {training.algorithm}, but a spot is solved by {options}")
+        if isinstance(self.game, Holdem):
+            if training.algorithm != "external_sampling":
+                raise KeyProblem("training.algorithm", f"is {training.algorithm}, but holdem needs external_sampling")
+            if training.target_exploitability is not None:
+                raise KeyProblem("training.target_exploitability", "does not apply to holdem, which is too large")
+            if not training.compile:
+                raise KeyProblem("training.compile", "does not apply to holdem")
+        return self
 
     def references(self) -> list[str]:
         return [self.game.name] if isinstance(self.game, Own) else []

@@ -1,10 +1,11 @@
 """The steps of self-play: iterate, then measure the average strategy."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from fednode.core.arrays import Arrays
-from fednode.core.contract import Fleet, Metrics, Plan
+from fednode.core.contract import Fleet, Memory, Metrics, Plan
 from fednode.core.values import Record
 from fednode.workloads.cfr.config import CFRConfig
 
@@ -20,6 +21,16 @@ class Method(Protocol):
     async def judge(self, tables: Arrays, fleet: Fleet) -> Metrics: ...
 
     async def result(self, tables: Arrays, fleet: Fleet) -> Arrays: ...
+
+
+@dataclass(frozen=True)
+class Setup:
+    method: Method
+    per_step: int  # the most iterations that `auto` puts in a step
+    memory: Memory = field(default_factory=Memory)
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    headline: tuple[str, ...] = ("exploitability", "game_value")
+    shards: int = 1
 
 
 class State(Record):

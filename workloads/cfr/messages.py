@@ -3,11 +3,11 @@
 import numpy as np
 
 from fednode.core.values import Blob, Record
-from fednode.workloads.cfr.config import FullWidth, GameChoice, Training
+from fednode.workloads.cfr.config import FullWidth, Training, WalkableChoice
 
 
 class CompileArgs(Record):
-    game: GameChoice
+    game: WalkableChoice
 
 
 class Compiled(Record):
@@ -59,7 +59,7 @@ class Sampled(Record):
 
 
 class WalkArgs(Record):
-    game: GameChoice
+    game: WalkableChoice
     training: Training
     names: np.ndarray  # JSON: the player, name and actions of each information set met so far
     regrets: np.ndarray

@@ -1,7 +1,7 @@
 """The driver's side of the tabular solvers. `sums` are of the strategies played, by sequence."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,15 @@ def batches(config: CFRConfig, done: int, count: int) -> Iterator[list[dict[str,
         done += batch
 
 
+async def take_turns(shards: Sequence[Shard], done: int, count: int, fleet: Fleet) -> None:
+    """Iterations on a game that is split. Each player's pass takes a round trip."""
+    values, end = None, 2 * (done + count)
+    for passes in range(2 * done, end + 1):
+        turn = m.Turn(passes=passes, trunk_values=values, go_on=passes < end)
+        parts = fleet.map((Task("turn", turn, shard=shard) for shard in shards), m.Values)
+        values = np.sum([part.values async for part in parts], 0)
+
+
 @dataclass(frozen=True)
 class OnCompiled:
     config: CFRConfig
@@ -52,16 +61,18 @@ class OnCompiled:
         return {"strategy": strategy, **{name: game[name] for name in ("sets", "names", "pairs", "worth")}}
 
 
+@dataclass(frozen=True)
 class FullWidth(OnCompiled):
     """Regrets live in the shards."""
 
+    shards: int
+
     @property
     def _shards(self) -> list[Shard]:
-        return [Shard(kind="Solver", index=index) for index in range(self.config.training.shards)]
+        return [Shard(kind="Solver", index=index) for index in range(self.shards)]
 
     async def start(self, fleet: Fleet) -> Arrays:
-        training = self.config.training
-        settings = {"game": self.game, "algorithm": training.algorithm, "shards": training.shards}
+        settings = {"game": self.game, "algorithm": self.config.training.algorithm, "shards": self.shards}
         await fleet.create(
             {shard: m.SolverArgs.model_validate(settings | {"index": shard.index}) for shard in self._shards}
         )
@@ -70,12 +81,8 @@ class FullWidth(OnCompiled):
     async def advance(self, tables: Arrays, done: int, count: int, fleet: Fleet) -> tuple[Arrays, Metrics]:
         shards, sums = self._shards, np.zeros(self.sequences)
         last = [Task("iterate", m.Iterations(done=done, count=count), shard=shards[0])]
-        if len(shards) > 1:  # then each player's pass takes a round trip
-            values, end = None, 2 * (done + count)
-            for passes in range(2 * done, end + 1):
-                turn = m.Turn(passes=passes, trunk_values=values, go_on=passes < end)
-                parts = fleet.map((Task("turn", turn, shard=shard) for shard in shards), m.Values)
-                values = np.sum([part.values async for part in parts], 0)
+        if len(shards) > 1:
+            await take_turns(shards, done, count, fleet)
             last = [Task("sums", Nothing(), shard=shard) for shard in shards]
         async for part in fleet.map(last, m.Sums):
             sums[part.sequences] = part.values

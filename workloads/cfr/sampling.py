@@ -19,7 +19,7 @@ def tree_of(game: Arrays) -> Tree:
 
 
 @njit(inline="always")
-def _uniform(state: np.uint64) -> tuple[np.uint64, float]:
+def uniform(state: np.uint64) -> tuple[np.uint64, float]:
     """SplitMix64."""
     state += np.uint64(0x9E3779B97F4A7C15)
     bits = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -40,7 +40,7 @@ def _odds(tree: Tree, node: int, regrets: Array, out: Array, at: int) -> None:
 
 
 @njit(_nrt=False, forceinline=True)
-def _pick(odds: Array, at: int, count: int, draw: float) -> int:
+def pick(odds: Array, at: int, count: int, draw: float) -> int:
     picked = 0
     for move in range(count - 1):
         draw -= odds[at + move]
@@ -64,8 +64,8 @@ def external(tree: Tree, regrets: Array, gains: Array, sums: Array, iterations: 
                 _odds(tree, node, regrets, odds, 0)
                 for move in range(0 if turn[node] == CHANCE else count[node]):
                     sums[slot[node] + move] += odds[move]
-                state, draw = _uniform(state)
-                node = first[node] + _pick(odds, 0, count[node], draw)
+                state, draw = uniform(state)
+                node = first[node] + pick(odds, 0, count[node], draw)
             values[index] = payoff[node] * (1 - 2 * player)
             if turn[node] == player:
                 _odds(tree, node, regrets, shares, opened)
@@ -117,8 +117,8 @@ def outcome(
                 mixed[move] = (1 - explores) * odds[at + move] + explores / count[node]
                 if turn[node] == 1 - player:
                     sums[slot[node] + move] += odds[at + move] / reach
-            state, draw = _uniform(state)
-            move = _pick(mixed, 0, count[node], draw)
+            state, draw = uniform(state)
+            move = pick(mixed, 0, count[node], draw)
             path[length, 0], path[length, 1], sampled[length, 0], sampled[length, 1] = node, move, mixed[move], reach
             reach *= mixed[move] if turn[node] == player else 1.0
             node, length = first[node] + move, length + 1

@@ -58,9 +58,9 @@ def gather(matrix: Matrix, tables: Array) -> None:
         tables[VALUE, rows[index]], start = total, ends[index]
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
-def update(sets: Array, tables: Array, algorithm: int, t: int) -> None:
-    """One player's pass, from the leaves up. All five algorithms are this rule with other constants."""
+@njit(nogil=True, cache=True)
+def constants(algorithm: int, t: int) -> tuple[float, float, float, float, float, float]:
+    """All five algorithms are the rule in `update`, with other constants."""
     weight = float(t) ** (0, 1, 2, 2, 5)[algorithm]
     negative, predicted = (1.0, 0.0, 0.5, 0.0, 0.0)[algorithm], (0.0, 0.0, 0.0, 1.0, 1.0)[algorithm]
     before = positive = kept = 1.0
@@ -68,6 +68,13 @@ def update(sets: Array, tables: Array, algorithm: int, t: int) -> None:
         positive = t**1.5 / (t**1.5 + 1)
     elif algorithm == 4:
         before, kept = (t - 1) ** 2.3 / ((t - 1) ** 2.3 + 1), t**2.3 / (t**2.3 + 1)
+    return weight, before, positive, negative, kept, predicted
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def update(sets: Array, tables: Array, algorithm: int, t: int) -> None:
+    """One player's pass, from the leaves up."""
+    weight, before, positive, negative, kept, predicted = constants(algorithm, t)
     for index in range(len(sets) - 1, -1, -1):
         first, end, expected, total = sets[index, 0], sets[index, 1], 0.0, 0.0
         for sequence in range(first, end):

@@ -1,32 +1,38 @@
 """What nodes run for self-play."""
 
 import importlib
-import inspect
 import sys
 from typing import Any
 
 import numpy as np
 
-from fednode.core import arrays, cache, files, seeds
 from fednode.core.contract import Context
 from fednode.workloads.cfr import compiling, sampling
 from fednode.workloads.cfr import messages as m
 from fednode.workloads.cfr.sequence_form import Judge
 from fednode.workloads.cfr.solver import Solver
+from fednode.workloads.cfr.stored import stored
 from fednode.workloads.cfr.strategy import normalised
 from fednode.workloads.cfr.walking import walk
 
-# Only a run of NFSP pays for importing torch.
-_NEURAL = {"Learner": "learner", "average_policy": "playing", "first_weights": "network", "self_play": "playing"}
+# Imported on first use, so that only a run of NFSP pays for torch, and only one of Hold'em for its kernels.
+_LAZY = {
+    "Learner": "nfsp.learner",
+    "first_weights": "nfsp.network",
+    **dict.fromkeys(("average_policy", "self_play"), "nfsp.playing"),
+    "SpotSolver": "holdem.spot_shard",
+    "sample_deals": "holdem.sampler",
+    **dict.fromkeys(("known_abstraction", "turn_equities", "cluster_hands"), "holdem.clustering"),
+}
 
 __all__ = ["Solver", "compile_tree", "judge", "sample", "walk"]
-__all__ += _NEURAL
+__all__ += _LAZY
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _NEURAL:
+    if name not in _LAZY:
         raise AttributeError(name)
-    return getattr(importlib.import_module(f"fednode.workloads.cfr.nfsp.{_NEURAL[name]}"), name)
+    return getattr(importlib.import_module(f"fednode.workloads.cfr.{_LAZY[name]}"), name)
 
 
 def compile_tree(args: m.CompileArgs, context: Context) -> m.Compiled:
@@ -34,12 +40,9 @@ def compile_tree(args: m.CompileArgs, context: Context) -> m.Compiled:
     game = args.game.make(context)
     if args.game.kind in ("own", "open_spiel"):
         return m.Compiled(game=context.share(compiling.compile_game(game), mapped=True))
-    sources = (inspect.getsource(sys.modules[name]) for name in (type(game).__module__, compiling.__name__))
-    path = cache.cache_folder() / "games" / f"{args.game.kind}-{seeds.derive(args.game.model_dump_json(), *sources)}"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        files.write(path, arrays.to_bytes(compiling.compile_game(game)))
-    return m.Compiled(game=context.share(arrays.map_file(path), mapped=True))
+    code = sys.modules[type(game).__module__], compiling
+    found = stored(args.game.kind, code, args.game.model_dump_json(), lambda: compiling.compile_game(game))
+    return m.Compiled(game=context.share(found, mapped=True))
 
 
 def sample(args: m.SampleArgs, context: Context) -> m.Sampled:

@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fednode.core import files, seeds
+from fednode.core import arrays, files, seeds
 from fednode.core.errors import InputError
 from fednode.core.finished import Finished, mean_with_interval
 from fednode.workloads.cfr.compiling import moves_at
 from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.game import CHANCE, END, Game
+from fednode.workloads.cfr.holdem import tools as holdem
+from fednode.workloads.cfr.holdem.advisor import Advisor
+from fednode.workloads.cfr.holdem.games import Holdem, Postflop
 from fednode.workloads.cfr.sequence_form import Judge
 from fednode.workloads.cfr.strategy import Strategy, normalised
 
@@ -24,6 +27,8 @@ EPISODES = 10_000
 def evaluate(run: Finished, against: Finished | None = None, episodes: int | None = None) -> dict[str, float]:
     """Against another run's strategy or else against uniform play. Exact, if both games were compiled."""
     assert isinstance(run.config, CFRConfig)
+    if isinstance(run.config.game, Holdem | Postflop):
+        return holdem.evaluate(run, against, episodes or EPISODES)
     if against and getattr(against.config, "game", None) != run.config.game:
         raise InputError(f"{against.path} and {run.path} are not runs of the same game")
     if episodes or any("pairs" not in one.result for one in (run, against or run)):
@@ -62,10 +67,16 @@ def _move(game: Game[Any], state: Any, strategy: Strategy | None, rng: np.random
 
 
 def export(run: Finished, out: Path | None = None) -> Path:
-    """As JSON or CSV, by the ending of `out`."""
-    path, players = out or run.path / "strategy.json", Strategy(run.result).players
-    if path.suffix.lower() not in (".json", ".csv"):
-        raise InputError(f"--out {path} should end in .json or .csv")
+    """By the ending of `out`. Of Hold'em, JSON and CSV hold the first round of betting, and safetensors all."""
+    large = "holdem" in run.result
+    endings = (*[".safetensors"] * large, ".json", ".csv")
+    path = out or run.path / f"strategy{endings[0]}"
+    if path.suffix.lower() not in endings:
+        raise InputError(f"--out {path} should end in {' or '.join(endings)}")
+    if path.suffix.lower() == ".safetensors":
+        files.write(path, arrays.to_bytes(run.result))
+        return path
+    players = holdem.first_round(Advisor(run.result)) if large else Strategy(run.result).players
     text = io.StringIO()
     if path.suffix.lower() == ".json":
         json.dump({f"player_{index}": sets for index, sets in enumerate(players)}, text, indent=1)
@@ -88,6 +99,9 @@ def _cell(text: str) -> str:
 def play(run: Finished) -> None:
     """Games in the terminal, with the seats swapped each time, until the input ends."""
     assert isinstance(run.config, CFRConfig)
+    if isinstance(run.config.game, Holdem | Postflop):
+        holdem.play(Advisor(run.result))
+        return
     game, strategy, rng = run.config.game.make(run.context), Strategy(run.result), np.random.default_rng()
     played, total = 0, 0.0
     while True:

@@ -1,0 +1,3 @@
+workload: cfr
+game: {kind: push_fold, stack: 10}
+training: {algorithm: pcfr_plus, iterations: 5000}

@@ -1,0 +1,1 @@
+"""Heads-up Texas Hold'em. docs/holdem.md is its manual."""

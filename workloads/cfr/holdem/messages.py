@@ -1,0 +1,66 @@
+"""The arguments and results of the Hold'em tasks."""
+
+import numpy as np
+
+from fednode.core.arrays import Arrays
+from fednode.core.values import Blob, Record
+from fednode.workloads.cfr.config import FullWidth
+from fednode.workloads.cfr.holdem.games import Postflop
+
+
+class SpotArgs(Record):
+    game: Postflop
+    algorithm: FullWidth
+    index: int
+    shards: int
+
+
+class Rounds(Record):
+    count: int
+
+
+class Tables(Record):
+    tables: Arrays
+
+
+class Measures(Record):
+    """Where the trunk deals: the values of each seat's best response, then of seat 0's own play."""
+
+    values: list[np.ndarray]
+
+
+class Buckets(Record):
+    buckets: tuple[int, int, int]
+
+
+class Abstraction(Record):
+    blob: Blob | None
+
+
+class Part(Record):
+    index: int
+    parts: int
+
+
+class Equities(Record):
+    moments: np.ndarray
+    river: np.ndarray
+
+
+class ClusterArgs(Buckets):
+    equities: Blob
+
+
+class SampleArgs(Record):
+    betting: Blob
+    abstraction: Blob
+    regrets: np.ndarray
+    iterations: int
+    seed: int
+
+
+class Sampled(Record):
+    """The regrets as a sampler left them, and what it added to the sums."""
+
+    regrets: np.ndarray
+    sums: np.ndarray

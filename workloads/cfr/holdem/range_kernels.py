@@ -1,0 +1,201 @@
+"""One round of betting, range against range, from the view of one seat: "we".
+
+A side is one seat's (hands, live, tables) for all boards of a round of the game:
+  hands [boards, 5, n]: COLUMN in the spot's order, HIGH and LOW card, STRENGTH, and TWIN, the place of the same
+    cards in the other side, or a place whose reach is always 0. Hands that the board allows come first, weakest first
+  live [boards]: how many those are
+  tables [layers, boards, actions, n]: SUM, REGRET and, for a predictive algorithm, a last layer with its prediction
+work [4, nodes of the block, more than n]: the reach, OURS and THEIRS, our counterfactual VALUE, and our POLICY's
+  share for the action that leads there
+"""
+
+import numpy as np
+from numba import njit
+
+from fednode.workloads.cfr.holdem.rules import FOLDED, SHOWDOWN
+from fednode.workloads.cfr.holdem.tree import COUNT, END, FIRST, ROW, TURN
+
+Array = np.ndarray
+Side = tuple[Array, Array, Array]
+Constants = tuple[float, float, float, float, float, float]
+
+COLUMN, HIGH, LOW, STRENGTH, TWIN = range(5)
+SUM, REGRET = range(2)
+OURS, THEIRS, VALUE, POLICY = range(4)
+LEARN, RESPOND, FOLLOW = range(3)  # a pass updates our policy, or best responds to the average, or follows it
+
+_inner = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+
+
+@_inner
+def _policy(basis: Array, live: int, out: Array, totals: Array) -> None:
+    """In proportion to the positive part of `basis` [actions, n], or uniform where there is none."""
+    for hand in range(live):
+        totals[hand] = 0.0
+    for action in range(len(basis)):
+        source, target = basis[action], out[action]
+        for hand in range(live):
+            target[hand] = share = np.float64(source[hand]) if source[hand] > 0 else 0.0
+            totals[hand] += share
+    uniform = 1 / len(basis)
+    for action in range(len(basis)):
+        target = out[action]
+        for hand in range(live):
+            target[hand] = target[hand] / totals[hand] if totals[hand] > 0 else uniform
+
+
+@_inner
+def _fold(
+    ours: Array, live: int, theirs: Array, others: int, reach: Array, won: float, out: Array, held: Array
+) -> None:
+    """Each of our hands meets all their reach, less that of hands which hold one of its cards."""
+    total = 0.0
+    held[:] = 0.0
+    for other in range(others):
+        total += reach[other]
+        held[theirs[HIGH, other]] += reach[other]
+        held[theirs[LOW, other]] += reach[other]
+    for hand in range(live):
+        out[hand] = won * (total - held[ours[HIGH, hand]] - held[ours[LOW, hand]] + reach[ours[TWIN, hand]])
+
+
+@_inner
+def _showdown(
+    ours: Array, live: int, theirs: Array, others: int, reach: Array, stake: float, out: Array, held: Array
+) -> None:
+    """One sweep up for the reach that each hand beats, and one down for the reach that beats it."""
+    total, other, one = 0.0, np.uint64(0), np.uint64(1)  # unsigned, so that no index is checked for its sign
+    held[:] = 0.0
+    for hand in range(live):
+        while other < np.uint64(others) and theirs[STRENGTH, other] < ours[STRENGTH, hand]:
+            weight = reach[other]
+            total += weight
+            held[theirs[HIGH, other]] += weight
+            held[theirs[LOW, other]] += weight
+            other += one
+        out[hand] = total - held[ours[HIGH, hand]] - held[ours[LOW, hand]]
+    total, other = 0.0, np.uint64(others)
+    held[:] = 0.0
+    for back in range(live):
+        place = np.uint64(live - 1 - back)
+        while other and theirs[STRENGTH, other - one] > ours[STRENGTH, place]:
+            other -= one
+            weight = reach[other]
+            total += weight
+            held[theirs[HIGH, other]] += weight
+            held[theirs[LOW, other]] += weight
+        out[place] = stake * (out[place] - total + held[ours[HIGH, place]] + held[ours[LOW, place]])
+
+
+@_inner
+def _learn(tables: Array, board: int, row: int, live: int, work: Array, node: int, child: int, by: Constants) -> None:
+    """One action's regrets and sums, by the rule of `sequence_form.update`."""
+    weight, before, positive, negative, kept, predicted = by
+    sums, regrets, basis = tables[SUM, board, row], tables[REGRET, board, row], tables[-1, board, row]
+    reach, value, expected = work[OURS, child], work[VALUE, child], work[VALUE, node]
+    for hand in range(live):
+        sums[hand] += weight * reach[hand]
+    for hand in range(live):
+        regret = before * regrets[hand] + value[hand] - expected[hand]
+        regrets[hand] = regret * (positive if regret > 0 else negative)
+    for hand in range(live if predicted else 0):
+        basis[hand] = kept * regrets[hand] + predicted * (value[hand] - expected[hand])
+
+
+@_inner
+def descend(
+    nodes: Array, root: int, board: int, seat: int, mode: int, us: Side, them: Side, reach: Array, work: Array
+) -> None:
+    """Spread `reach` [2, more than n], ours and theirs in the spot's order, over a block."""
+    sides = (us, them)
+    for side in range(2):
+        columns = sides[side][0][board, COLUMN]
+        for hand in range(sides[side][1][board]):
+            work[side, 0, hand] = reach[side, columns[hand]]
+    for node in range(root, nodes[root, END]):
+        row, count, first = nodes[node, ROW], nodes[node, COUNT], nodes[node, FIRST] - root
+        for side in range(2 if count else 0):
+            live, tables, above = sides[side][1][board], sides[side][2], work[side, node - root]
+            moves = (nodes[node, TURN] == seat) == (side == OURS)
+            if moves:
+                basis = tables[-1 if mode == LEARN else SUM, board, row : row + count]
+                _policy(basis, live, work[POLICY if side == OURS else side, first:], work[VALUE, 0])
+            for child in range(first, first + count):
+                below, share = work[side, child], work[POLICY, child]
+                if not moves:
+                    for hand in range(live):
+                        below[hand] = above[hand]
+                elif side == OURS:
+                    for hand in range(live):
+                        below[hand] = above[hand] * share[hand]
+                else:
+                    for hand in range(live):
+                        below[hand] *= above[hand]
+
+
+@_inner
+def ascend(
+    nodes: Array,
+    payoffs: Array,
+    root: int,
+    board: int,
+    seat: int,
+    mode: int,
+    by: Constants,
+    us: Side,
+    them: Side,
+    work: Array,
+    odds: float,
+    values: Array,
+) -> None:
+    """Add `odds` times the root's value to `values`, in the spot's order. Nodes that deal have theirs already."""
+    ours, live, theirs, others = us[0][board], us[1][board], them[0][board], them[1][board]
+    held = work[POLICY, 0, :52]  # no action leads to the root, so this row is free
+    for node in range(nodes[root, END] - 1, root - 1, -1):
+        turn, count, first = nodes[node, TURN], nodes[node, COUNT], nodes[node, FIRST] - root
+        out, reach = work[VALUE, node - root], work[THEIRS, node - root]
+        if turn == FOLDED:
+            _fold(ours, live, theirs, others, reach, payoffs[node] * (1 - 2 * seat), out, held)
+        elif turn == SHOWDOWN:
+            _showdown(ours, live, theirs, others, reach, payoffs[node], out, held)
+        elif count:
+            start = -np.inf if turn == seat and mode == RESPOND else 0.0
+            for hand in range(live):
+                out[hand] = start
+        for child in range(first, first + count):
+            value, share = work[VALUE, child], work[POLICY, child]
+            if turn != seat:
+                for hand in range(live):
+                    out[hand] += value[hand]
+            elif mode == RESPOND:
+                for hand in range(live):
+                    out[hand] = max(out[hand], value[hand])
+            else:
+                for hand in range(live):
+                    out[hand] += share[hand] * value[hand]
+        for action in range(count if turn == seat and mode == LEARN else 0):
+            _learn(us[2], board, nodes[node, ROW] + action, live, work, node - root, first + action, by)
+    for hand in range(live):
+        values[ours[COLUMN, hand]] += odds * work[VALUE, 0, hand]
+
+
+@_inner
+def last_round(
+    nodes: Array,
+    payoffs: Array,
+    root: int,
+    boards: Array,
+    seat: int,
+    mode: int,
+    by: Constants,
+    us: Side,
+    them: Side,
+    reach: Array,
+    work: Array,
+    odds: Array,
+    values: Array,
+) -> None:
+    """A block in which nothing is dealt, on many boards."""
+    for board in boards:
+        descend(nodes, root, board, seat, mode, us, them, reach, work)
+        ascend(nodes, payoffs, root, board, seat, mode, by, us, them, work, odds[board], values)

@@ -1,0 +1,155 @@
+"""Full-width CFR on a spot, with a vector of hands at each node (Johanson et al., IJCAI 2011).
+
+A solver holds the first round of betting, the trunk, and its share of the boards after it. A pass has two
+halves: `below` gives that share's values where the trunk deals, and `trunk` takes them summed over all shares.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from fednode.core.arrays import Arrays
+from fednode.workloads.cfr.holdem import range_kernels as k
+from fednode.workloads.cfr.holdem.cards import HANDS, clear_of
+from fednode.workloads.cfr.holdem.evaluator import strengths_on
+from fednode.workloads.cfr.holdem.spot import CERTAIN, Cards, Spot, Suits, renamed_hands
+from fednode.workloads.cfr.holdem.tree import COUNT, FIRST, ROUND, ROW, TURN
+from fednode.workloads.cfr.sequence_form import ALGORITHMS, constants
+
+
+@dataclass(frozen=True)
+class Pass:
+    seat: int
+    mode: int = k.LEARN
+    iteration: int = 1
+
+
+class RangeSolver:
+    def __init__(self, spot: Spot, algorithm: str, index: int = 0, shards: int = 1) -> None:
+        self._spot, self._algorithm, self._tree = spot, ALGORITHMS.index(algorithm), spot.tree
+        owned = spot.owned(index, shards)
+        self._boards = [[spot.boards[number][at] for at in places] for number, places in enumerate(owned)]
+        self._odds = [np.array([board.odds for board in boards]) for boards in self._boards]
+        self._children = [
+            [np.flatnonzero(parents == at) for at in places]
+            for places, boards in zip(owned, self._boards[1:], strict=False)
+            for parents in [np.array([board.parent for board in boards])]
+        ]
+        self._width = max(52, *map(len, spot.hands)) + 1
+        layers = 3 if constants(self._algorithm, 1)[-1] else 2
+        self._sides = [self._sides_of(number, layers) for number in range(len(owned))]
+        self._work = [np.zeros((4, self._tree.widest, self._width)) for _ in owned]
+        self._weights = np.zeros((2, self._width))
+        for seat, hands in enumerate(spot.hands):
+            self._weights[seat, : len(hands)] = spot.weights[seat, hands]
+        self._weights /= np.sqrt(spot.joint.sum())  # so that all deals together weigh 1
+        self._deals_in, self._orbits = cache(self._tree.deals_in), cache(self._find_orbits)
+
+    @property
+    def tables(self) -> list[np.ndarray]:
+        """All that changes."""
+        return [side[2] for sides in self._sides for side in sides]
+
+    def below(self, turn: Pass) -> np.ndarray:
+        """[the trunk's deals, our hands]"""
+        self._descend(turn, 0, 0, self._start(turn))
+        return self._after_deals(turn, 0, 0)
+
+    def trunk(self, turn: Pass, below: np.ndarray) -> float:
+        """Returns what the seat expects to win."""
+        reach, values = self._start(turn), np.zeros(self._width)
+        self._descend(turn, 0, 0, reach)
+        self._ascend(turn, 0, 0, below, values)
+        return float((values * reach[k.OURS]).sum())
+
+    def iterate(self, done: int, count: int) -> None:
+        """For a spot that is not shared."""
+        for iteration in range(done + 1, done + count + 1):
+            for seat in (0, 1):
+                turn = Pass(seat, k.LEARN, iteration)
+                self.trunk(turn, self.below(turn))
+
+    def strategy(self, rounds: int | None = None) -> Arrays:
+        """The average, in the spot's order of hands, by round and seat: [boards, actions, hands] out of CERTAIN."""
+        found, nodes = {}, self._tree.nodes
+        for number, sides in enumerate(self._sides[:rounds]):
+            for seat, (hands, _, tables) in enumerate(sides):
+                rows, counts = nodes[(nodes[:, ROUND] == number) & (nodes[:, TURN] == seat)][:, [ROW, COUNT]].T
+                found[f"strategy.{number}.{seat}"] = out = np.zeros(tables.shape[1:], np.uint16)
+                for board, sums in enumerate(tables[k.SUM] if len(rows) else ()):
+                    totals = np.add.reduceat(sums, rows, dtype=np.float64).repeat(counts, 0)
+                    uniform = np.broadcast_to((1 / counts).repeat(counts)[:, None], sums.shape)
+                    shares = np.divide(sums, totals, out=uniform.copy(), where=totals > 0)
+                    out[board][:, hands[board, k.COLUMN]] = np.rint(CERTAIN * shares)
+        return found
+
+    def _start(self, turn: Pass) -> np.ndarray:
+        return self._weights[[turn.seat, 1 - turn.seat]]
+
+    def _facing(self, turn: Pass, number: int) -> tuple[k.Side, k.Side]:
+        return self._sides[number][turn.seat], self._sides[number][1 - turn.seat]
+
+    def _descend(self, turn: Pass, root: int, board: int, reach: np.ndarray) -> None:
+        number = self._tree.states[root].round
+        sides = self._facing(turn, number)
+        k.descend(self._tree.nodes, root, board, turn.seat, turn.mode, *sides, reach, self._work[number])
+
+    def _after_deals(self, turn: Pass, root: int, board: int) -> np.ndarray:
+        tree, number, deals = self._tree, self._tree.states[root].round, self._deals_in(root)
+        values, reach = np.zeros((len(deals), len(self._spot.hands[turn.seat]))), np.zeros((2, self._width))
+        by = constants(self._algorithm, turn.iteration)
+        for node, out in zip(deals, values, strict=True):
+            for side, (hands, live, _) in enumerate(self._facing(turn, number)):
+                columns = hands[board, k.COLUMN, : live[board]]
+                reach[side, columns] = self._work[number][side, node - root, : len(columns)]
+            child, boards = int(tree.nodes[node, FIRST]), self._children[number][board]
+            if number + 2 == len(self._boards):
+                rest = (*self._facing(turn, -1), reach, self._work[-1], self._odds[-1], out)
+                k.last_round(tree.nodes, tree.payoffs, child, boards, turn.seat, turn.mode, by, *rest)
+                continue
+            for following in boards.tolist():
+                self._descend(turn, child, following, reach)
+                self._ascend(turn, child, following, self._after_deals(turn, child, following), out)
+        return values
+
+    def _ascend(self, turn: Pass, root: int, board: int, below: np.ndarray, values: np.ndarray) -> None:
+        tree, number = self._tree, self._tree.states[root].round
+        (us, them), work = self._facing(turn, number), self._work[number]
+        columns, symmetries = us[0][board, k.COLUMN], self._boards[number][board].symmetries
+        for node, found in zip(self._deals_in(root), below, strict=True):
+            if len(symmetries) > 1:  # the deals left out give the same values to the renamed hands
+                orbits, sizes = self._orbits(turn.seat, tuple(symmetries))
+                found = (np.bincount(orbits, found) / sizes)[orbits]
+            work[k.VALUE, node - root, : len(columns)] = found[columns]
+        by, odds = constants(self._algorithm, turn.iteration), self._odds[number][board]
+        k.ascend(tree.nodes, tree.payoffs, root, board, turn.seat, turn.mode, by, us, them, work, odds, values)
+
+    def _find_orbits(self, seat: int, symmetries: tuple[Suits, ...]) -> tuple[np.ndarray, np.ndarray]:
+        least = np.min([renamed_hands(suits)[self._spot.hands[seat]] for suits in symmetries], 0)
+        return np.unique(least, return_inverse=True, return_counts=True)[1:]
+
+    def _sides_of(self, number: int, layers: int) -> list[k.Side]:
+        arranged = [self._arranged(board.cards, number == len(self._boards) - 1) for board in self._boards[number]]
+        return [
+            (
+                np.array([both[seat][0] for both in arranged], np.uint16),
+                np.array([both[seat][1] for both in arranged]),
+                np.zeros((layers, len(arranged), *self._spot.shape(number, seat)[1:]), np.float32),
+            )
+            for seat in (0, 1)
+        ]
+
+    def _arranged(self, board: Cards, complete: bool) -> list[tuple[np.ndarray, int]]:
+        """Each seat's `hands` and `live` on one board."""
+        allowed = clear_of(board)
+        strengths = np.where(allowed, strengths_on(board) if complete else 0, 2**16 - 1).astype(np.uint16)
+        columns = [np.argsort(strengths[hands], kind="stable") for hands in self._spot.hands]
+        ordered = [hands[order] for hands, order in zip(self._spot.hands, columns, strict=True)]
+        found = []
+        for seat, hands in enumerate(ordered):
+            twins = np.full(len(HANDS), self._width - 1)
+            twins[ordered[1 - seat]] = np.arange(len(ordered[1 - seat]))
+            rows = np.array([columns[seat], *HANDS[hands].T, strengths[hands], twins[hands]], np.uint16)
+            found.append((rows, int(allowed[hands].sum())))
+        return found

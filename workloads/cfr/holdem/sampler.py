@@ -1,0 +1,112 @@
+"""External sampling on the whole game: real cards are dealt, and the players see only their buckets."""
+
+import numpy as np
+from numba import njit
+
+from fednode.core.contract import Context
+from fednode.workloads.cfr.holdem import equity
+from fednode.workloads.cfr.holdem import messages as m
+from fednode.workloads.cfr.holdem.cards import CLASS_OF
+from fednode.workloads.cfr.holdem.evaluator import Tables, tables
+from fednode.workloads.cfr.holdem.rules import DEAL, FOLDED, SHOWDOWN
+from fednode.workloads.cfr.holdem.tree import COUNT, FIRST, ROUND, TURN
+from fednode.workloads.cfr.sampling import pick, uniform
+
+Array = np.ndarray
+Abstraction = tuple[tuple[Array, Array], tuple[Array, Array], Array]
+
+
+def abstraction_of(found: dict[str, Array]) -> Abstraction:
+    return (found["keys.3"], found["keys.4"]), (found["buckets.3"], found["buckets.4"]), found["buckets.5"]
+
+
+@njit(nogil=True, cache=True)
+def see(known: Tables, abstraction: Abstraction, cards: Array, buckets: Array) -> int:
+    """`cards` begin with each seat's two, then the board. Fills `buckets` [2, 4]; returns seat 0's sign at showdown."""
+    keys, tabled, river = abstraction
+    suits, strengths, best = np.arange(4), np.empty(1326, np.uint16), np.empty(2, np.int64)
+    equity.strengths_on(known, cards[4:9], strengths)
+    for seat in range(2):
+        hand = equity.renamed_hand(cards[2 * seat], cards[2 * seat + 1], suits)
+        ours, points = strengths[hand], 1  # the hand itself is counted once below, and taken away twice
+        for theirs in strengths:
+            points += (theirs > 0) * ((theirs < ours) + (theirs <= ours))
+        for card in cards[2 * seat : 2 * seat + 2]:
+            for other in range(52):
+                theirs = strengths[equity.renamed_hand(card, other, suits)] if other != card else 0
+                points -= (theirs > 0) * ((theirs < ours) + (theirs <= ours))
+        buckets[seat, 0], buckets[seat, 3], best[seat] = CLASS_OF[hand], river[points], ours
+    for street in range(2):
+        row = equity.locate(keys[street], cards[4 : 7 + street], suits)
+        for seat in range(2):
+            hand = equity.renamed_hand(cards[2 * seat], cards[2 * seat + 1], suits)
+            buckets[seat, 1 + street] = tabled[street][row, hand]
+    return int(np.sign(best[0] - best[1]))
+
+
+@njit(_nrt=False, forceinline=True, error_model="numpy")
+def _match(regrets: Array, slot: int, count: int, out: Array, at: int) -> None:
+    total = 0.0
+    for move in range(count):
+        total += max(regrets[slot + move], 0.0)
+    for move in range(count):
+        out[at + move] = max(regrets[slot + move], 0.0) / total if total > 0 else 1 / count
+
+
+@njit(nogil=True, cache=True)
+def traverse(
+    betting: tuple[Array, Array, Array],
+    known: Tables,
+    abstraction: Abstraction,
+    regrets: Array,
+    sums: Array,
+    iterations: int,
+    seed: int,
+) -> None:
+    """Each deal is traversed for both seats, in the way of `sampling.external`."""
+    nodes, payoffs, slots = betting
+    state, cards, buckets = np.uint64(seed), np.arange(52), np.empty((2, 4), np.int64)
+    leads, parents, places = np.zeros((3, len(nodes)), np.int64)  # of each of the learner's moves
+    shares, values, odds = np.empty((3, len(nodes)))
+    for _ in range(iterations):
+        for place in range(9):
+            state, draw = uniform(state)
+            other = place + int(draw * (52 - place))
+            cards[place], cards[other] = cards[other], cards[place]
+        winner = see(known, abstraction, cards, buckets)
+        for seat in range(2):
+            opened, index = 1, 0
+            while index < opened:
+                node, values[index] = leads[index], 0.0
+                while True:
+                    turn, first, count = nodes[node, TURN], nodes[node, FIRST], nodes[node, COUNT]
+                    if turn in (FOLDED, SHOWDOWN):
+                        values[index] = payoffs[node] * (1 - 2 * seat) * (winner if turn == SHOWDOWN else 1)
+                        break
+                    if turn == DEAL:
+                        node = first
+                        continue
+                    slot = slots[node] + count * buckets[turn, nodes[node, ROUND]]
+                    if turn == seat:
+                        _match(regrets, slot, count, shares, opened)
+                        for move in range(count):
+                            leads[opened], parents[opened], places[opened] = first + move, index, slot + move
+                            opened += 1
+                        break
+                    _match(regrets, slot, count, odds, 0)
+                    for move in range(count):
+                        sums[slot + move] += odds[move]
+                    state, draw = uniform(state)
+                    node = first + pick(odds, 0, count, draw)
+                index += 1
+            for index in range(opened - 1, 0, -1):
+                values[parents[index]] += shares[index] * values[index]
+            for index in range(1, opened):
+                regrets[places[index]] += values[index] - values[parents[index]]
+
+
+def sample_deals(args: m.SampleArgs, context: Context) -> m.Sampled:
+    tree, regrets, sums = context.read(args.betting), args.regrets.copy(), np.zeros_like(args.regrets)
+    betting, abstraction = (tree["nodes"], tree["payoffs"], tree["slots"]), context.read(args.abstraction)
+    traverse(betting, tables(), abstraction_of(abstraction), regrets, sums, args.iterations, args.seed)
+    return m.Sampled(regrets=regrets, sums=sums)
