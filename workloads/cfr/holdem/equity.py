@@ -14,26 +14,44 @@ from fednode.workloads.cfr.holdem.evaluator import Tables, tables
 Array = np.ndarray
 
 _HANDS = HANDS.astype(np.uint8)
-_STRENGTHS = 7463
+_STRENGTHS = 7464
 
 
-@njit(nogil=True, cache=True)
+@njit(inline="always")
+def hand_of(first: int, second: int) -> np.uint64:
+    return np.uint64((max(first, second) * (max(first, second) - 1) >> 1) + min(first, second))
+
+
+@njit(nogil=True, cache=True, _nrt=False)
 def strengths_on(known: Tables, board: Array, out: Array) -> None:
     """Of each hand with five cards on the board; 0 if it holds one of them."""
-    state, taken, flush, suit = 0, 0, 0, -1
+    after, unsuited, flushes, _ = known
+    state, masks = np.uint32(0), 0
     for card in board:
-        state, taken = known.after[state, card >> 2], taken | 1 << card
-        if (taken >> (card & 3) & 0x1111111111111) * 0x1111111111111 >> 48 & 15 >= 3:  # counts the suit's cards
-            suit = card & 3
+        state, masks = after[state, card >> 2], masks | 1 << 13 * (card & 3) + (card >> 2)
+    for rank in range(12, -1, -1):  # the row of its highest card is filled first, and copied to those of the others
+        following, top = after[state, rank], out[hand_of(4 * rank + 3, 0) :]
+        for low in range(4 * rank + 3):
+            top[low] = unsuited[after[following, np.uint64(low >> 2)]]
+        for high in range(4 * rank, 4 * rank + 3):
+            row = out[hand_of(high, 0) :]
+            for low in range(high):
+                row[low] = top[low]
+    for suit in range(4):
+        held, count = masks >> 13 * suit & 8191, 0
+        for card in board:
+            count += card & 3 == suit
+        for high in range(1, 52 if count >= 3 else 0):
+            row, suited = out[hand_of(high, 0) :], held | (high & 3 == suit) << (high >> 2)
+            alone = flushes[suited]
+            for low in range(high if alone else 0):
+                row[low] = max(row[low], alone)
+            for low in range(suit, high, 4):
+                row[low] = max(row[low], flushes[suited | 1 << (low >> 2)])
     for card in board:
-        flush |= (card & 3 == suit) << (card >> 2)
-    hand = 0
-    for high in range(1, 52):
-        following, suited = known.after[known.after[state, high >> 2]], flush | (high & 3 == suit) << (high >> 2)
-        for low in range(high):
-            best = max(known.unsuited[following[low >> 2]], known.flushes[suited | (low & 3 == suit) << (low >> 2)])
-            out[hand] = 0 if (taken >> high | taken >> low) & 1 else best
-            hand += 1
+        for other in range(52):
+            if other != card:
+                out[hand_of(card, other)] = 0
 
 
 @njit(nogil=True, cache=True)
@@ -50,10 +68,9 @@ def locate(keys: Array, board: Array, suits: Array) -> int:
     return int(np.searchsorted(keys, key))
 
 
-@njit(nogil=True, cache=True)
-def renamed_hand(first: int, second: int, suits: Array) -> int:
-    first, second = first & ~3 | suits[first & 3], second & ~3 | suits[second & 3]
-    return max(first, second) * (max(first, second) - 1) // 2 + min(first, second)
+@njit(inline="always")
+def renamed_hand(first: int, second: int, suits: Array) -> np.uint64:
+    return hand_of(first & ~3 | suits[first & 3], second & ~3 | suits[second & 3])
 
 
 @njit(nogil=True, cache=True)
@@ -63,10 +80,12 @@ def _rank(known: Tables, board: Array, order: Array, ends: Array) -> int:
     strengths_on(known, board, strengths)
     for found in strengths:
         starts[found] += 1
-    for found in range(1, _STRENGTHS):
-        if starts[found]:
-            starts[found], total = total, total + starts[found]
-            ends[groups + 1], groups = total, groups + 1
+    starts[0] = 0
+    for word, any_found in enumerate(starts.view(np.uint64)):  # four at a time, since few strengths occur
+        for place in range(4 * word, 4 * word + 4 * (any_found > 0)):
+            if starts[place]:
+                starts[place], total = total, total + starts[place]
+                ends[groups + 1], groups = total, groups + 1
     for hand, found in enumerate(strengths):
         if found:
             order[starts[found]] = hand

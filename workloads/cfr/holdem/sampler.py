@@ -20,21 +20,26 @@ def abstraction_of(found: dict[str, Array]) -> Abstraction:
     return (found["keys.3"], found["keys.4"]), (found["buckets.3"], found["buckets.4"]), found["buckets.5"]
 
 
+@njit(inline="always")
+def _points(ours: int, theirs: int) -> int:
+    return (theirs > 0) * ((theirs < ours) + (theirs <= ours))
+
+
 @njit(nogil=True, cache=True)
 def see(known: Tables, abstraction: Abstraction, cards: Array, buckets: Array) -> int:
     """`cards` begin with each seat's two, then the board. Fills `buckets` [2, 4]; returns seat 0's sign at showdown."""
     keys, tabled, river = abstraction
-    suits, strengths, best = np.arange(4), np.empty(1326, np.uint16), np.empty(2, np.int64)
+    suits, strengths, best = np.empty(4, np.int64), np.empty(1326, np.uint16), np.empty(2, np.int64)
     equity.strengths_on(known, cards[4:9], strengths)
     for seat in range(2):
-        hand = equity.renamed_hand(cards[2 * seat], cards[2 * seat + 1], suits)
+        hand = equity.hand_of(cards[2 * seat], cards[2 * seat + 1])
         ours, points = strengths[hand], 1  # the hand itself is counted once below, and taken away twice
-        for theirs in strengths:
-            points += (theirs > 0) * ((theirs < ours) + (theirs <= ours))
+        for other in range(len(strengths)):
+            points += _points(ours, strengths[other])
         for card in cards[2 * seat : 2 * seat + 2]:
             for other in range(52):
-                theirs = strengths[equity.renamed_hand(card, other, suits)] if other != card else 0
-                points -= (theirs > 0) * ((theirs < ours) + (theirs <= ours))
+                if other != card:
+                    points -= _points(ours, strengths[equity.hand_of(card, other)])
         buckets[seat, 0], buckets[seat, 3], best[seat] = CLASS_OF[hand], river[points], ours
     for street in range(2):
         row = equity.locate(keys[street], cards[4 : 7 + street], suits)
