@@ -209,6 +209,7 @@ class Activity(logging.Handler):
             ],
             "events": sorted(events, key=lambda event: event["time"]),
             "shown": {title: list(steps.copy()) for title, steps in self._shown.copy().items()},
+            "grids": {title: list(map(vars, grids)) for title, grids in status.grids.copy().items()},
         }
 
     def _sample_memory(self, now: float) -> None:

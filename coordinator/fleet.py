@@ -17,7 +17,7 @@ from fednode.coordinator.checkpoints import SavedFleet, SavedShard, Stored
 from fednode.coordinator.status import Status
 from fednode.coordinator.workers import Workers
 from fednode.core import arrays, jobs
-from fednode.core.contract import Check, Lost, Nothing, R, Shard, Task
+from fednode.core.contract import Check, Grid, Lost, Nothing, R, Shard, Task
 from fednode.core.errors import InputError, RunError
 from fednode.core.jobs import Failure, Job, Outcome
 from fednode.core.values import Blob, Record, Ticket, flatten, pack, unpack
@@ -124,6 +124,9 @@ class RunFleet:
 
     def show(self, title: str, groups: Mapping[str, Sequence[int]]) -> None:
         self._status.shown[title] = groups
+
+    def draw(self, title: str, grids: Sequence[Grid]) -> None:
+        self._status.grids[title] = grids
 
     def keep(self, name: str, kept: arrays.Arrays) -> None:
         self.kept[name] = kept

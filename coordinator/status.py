@@ -9,7 +9,7 @@ from typing import Any
 
 from fednode.core import numerics
 from fednode.core.config import Config
-from fednode.core.contract import Plan
+from fednode.core.contract import Grid, Plan
 from fednode.core.jobs import Job, Outcome
 from fednode.core.numerics import Numerics
 from fednode.core.resources import Usage
@@ -36,6 +36,7 @@ class Status:
         self.plan: Plan | None = None
         self.latest: Row = {}  # each figure's last value
         self.shown: dict[str, Mapping[str, Sequence[int]]] = {}  # the latest from `Fleet.show`, by title
+        self.grids: dict[str, Sequence[Grid]] = {}  # the same from `Fleet.draw`
         self.throughput = 0.0  # the plan's work per second, in the last step
         self.nodes: dict[str, NodeStatus] = {}
         self.queued = 0

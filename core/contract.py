@@ -53,6 +53,17 @@ class Lost(Exception):
         self.error = error
 
 
+@dataclass(frozen=True)
+class Grid:
+    """A table of cells, each divided among the same parts."""
+
+    name: str
+    columns: int
+    labels: Sequence[str]  # of the cells, row by row
+    parts: Sequence[str]
+    shares: Sequence[Sequence[float]]  # [cells, parts]; a cell's sum to 1, or to 0 if it is empty
+
+
 class Fleet(Protocol):
     """All that a driver sees of the nodes. It cannot ask what finished first, or where."""
 
@@ -92,6 +103,9 @@ class Fleet(Protocol):
 
     def show(self, title: str, groups: Mapping[str, Sequence[int]]) -> None:
         """Tell someone who is watching which numbered things are in which group in this step. Nothing is stored."""
+
+    def draw(self, title: str, grids: Sequence[Grid]) -> None:
+        """Show someone who is watching these grids, one at a time, in place of the last with this title."""
 
     def keep(self, name: str, kept: Arrays) -> None:
         """From `finish`: write `NAME.safetensors` beside the result."""

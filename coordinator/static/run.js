@@ -7,6 +7,7 @@
 import { fill, h } from "./dom.js";
 import { curves } from "./panel-curves.js";
 import { events } from "./panel-events.js";
+import { grids } from "./panel-grids.js";
 import { groups } from "./panel-groups.js";
 import { nodes } from "./panel-nodes.js";
 import { planned } from "./panel-planned.js";
@@ -19,7 +20,7 @@ export function showRun(main, base, controls) {
   const sections = [
     ["", [progress(base, controls?.element)]],
     ["", [curves()]],
-    [".row", [groups(), planned()]],
+    [".row", [groups(), grids(), planned()]],
     [".row", [timeline(), events()]],
     ["", [nodes()]],
     [".row", [system()]],

@@ -1,13 +1,15 @@
 """The steps of self-play: iterate, then measure the average strategy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from fednode.core.arrays import Arrays
-from fednode.core.contract import Fleet, Memory, Metrics, Plan
+from fednode.core.contract import Fleet, Grid, Memory, Metrics, Plan
 from fednode.core.values import Record
 from fednode.workloads.cfr.config import CFRConfig
+
+Grids = Callable[[Arrays], Sequence[Grid]]  # a picture of a method's tables
 
 
 class Method(Protocol):
@@ -31,6 +33,7 @@ class Setup:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     headline: tuple[str, ...] = ("exploitability", "game_value")
     shards: int = 1
+    grids: Grids | None = None
 
 
 class State(Record):
@@ -46,6 +49,7 @@ class CFRDriver:
     config: CFRConfig
     method: Method
     per_step: int
+    grids: Grids | None
 
     async def init(self, fleet: Fleet) -> State:
         return State(step=0, iteration=0, tables=await self.method.start(fleet), on_target=False)
@@ -58,6 +62,8 @@ class CFRDriver:
         figures = {"iteration": state.iteration, "iterations": count, **figures}
         if self.config.evaluation.due(state.step, self.done(state)):
             figures |= await self.method.judge(tables, fleet)
+            if self.grids:
+                fleet.draw("strategy", self.grids(tables))
             target = training.target_exploitability
             state = state.replace(on_target=target is not None and figures["exploitability"] <= target)
         return state, figures

@@ -1,6 +1,7 @@
 """From a config to a driver: compile the game, choose the method, and plan the run."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from fednode.core.contract import Fleet, Memory, Plan, Task
@@ -8,8 +9,8 @@ from fednode.core.errors import InputError
 from fednode.workloads.cfr import messages as m
 from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.driver import CFRDriver, Setup
-from fednode.workloads.cfr.holdem import spot_method, whole_method
-from fednode.workloads.cfr.holdem.games import Holdem, Postflop
+from fednode.workloads.cfr.holdem import grids, spot_method, whole_method
+from fednode.workloads.cfr.holdem.games import Holdem, Postflop, PushFold
 from fednode.workloads.cfr.methods import FullWidth, Sampling, Walking
 from fednode.workloads.cfr.nfsp.method import BYTES_PER_ENTRY, Nfsp
 
@@ -44,7 +45,7 @@ async def prepare(config: CFRConfig, fleet: Fleet, recalled: Mapping[str, Any]) 
         inputs=setup.inputs,
         log_log={name: "iteration" for name in setup.headline if name in ("exploitability", "average_regret")},
     )
-    return CFRDriver(plan, config, setup.method, per_step)
+    return CFRDriver(plan, config, setup.method, per_step, setup.grids)
 
 
 async def _compiled(config: CFRConfig, fleet: Fleet) -> Setup:
@@ -67,8 +68,8 @@ async def _compiled(config: CFRConfig, fleet: Fleet) -> Setup:
     )
     if training.neural:
         return Setup(Nfsp(*sizes), STEP_UPDATES * training.episodes_per_update, memory, inputs)
+    picture = partial(grids.of_push_or_fold, game) if isinstance(config.game, PushFold) else None
     if training.samples:
-        return Setup(Sampling(*sizes), STEP_SAMPLES, memory, inputs)
-    return Setup(
-        FullWidth(*sizes, shards), STEP_WORK // (len(game["worth"]) + 4 * sequences), memory, inputs, shards=shards
-    )
+        return Setup(Sampling(*sizes), STEP_SAMPLES, memory, inputs, grids=picture)
+    per_step = STEP_WORK // (len(game["worth"]) + 4 * sequences)
+    return Setup(FullWidth(*sizes, shards), per_step, memory, inputs, shards=shards, grids=picture)

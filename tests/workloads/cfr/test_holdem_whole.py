@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from examples import QUIET, history, result_bytes, run_here
 
 import fednode
+from examples import QUIET, history, result_bytes, run_here
 from fednode.using import use
 from fednode.workloads.cfr.holdem import equity, matches, sampler
 from fednode.workloads.cfr.holdem.advisor import Advisor
@@ -167,7 +167,7 @@ def test_nodes_and_a_resume_change_nothing(trained):
         (holdem(1, betting="limit", bet_sizes=[1]), "game.bet_sizes does not apply to limit"),
         (holdem(1) | {"training": {"algorithm": "dcfr"}}, "holdem needs external_sampling"),
         pytest.param(
-            holdem(1, stack=10**6, bet_sizes=[0.1, 0.2, 0.3, 0.4]), "over 200,000 nodes", marks=pytest.mark.slow
+            holdem(1, stack=10**6, bet_sizes=[0.1, 0.2, 0.3, 0.4]), "over 100,000 nodes", marks=pytest.mark.slow
         ),
     ],
 )

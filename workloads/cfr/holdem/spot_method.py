@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fednode.core.contract import Fleet, Memory, Metrics, Nothing, Shard, Task
 from fednode.core.errors import InputError
 from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.driver import Setup
+from fednode.workloads.cfr.holdem import grids
 from fednode.workloads.cfr.holdem import messages as m
 from fednode.workloads.cfr.holdem.advisor import described
 from fednode.workloads.cfr.holdem.games import Postflop
@@ -53,11 +55,15 @@ def set_up(config: CFRConfig, game: Postflop) -> Setup:
         tasks=shards,
         advice=ADVICE,
     )
-    method = SpotMethod(
-        m.SpotArgs.model_validate({"game": game, "algorithm": algorithm, "index": 0, "shards": shards}), spot
+    args = m.SpotArgs.model_validate({"game": game, "algorithm": algorithm, "index": 0, "shards": shards})
+    return Setup(
+        SpotMethod(args, spot),
+        max(LEAST_PER_STEP, STEP_ENTRIES // spot.entries),
+        memory,
+        headline=("exploitability", "exploitability_of_pot", "game_value"),
+        shards=shards,
+        grids=partial(grids.of_spot, spot),
     )
-    headline = ("exploitability", "exploitability_of_pot", "game_value")
-    return Setup(method, max(LEAST_PER_STEP, STEP_ENTRIES // spot.entries), memory, headline=headline, shards=shards)
 
 
 @dataclass(frozen=True)

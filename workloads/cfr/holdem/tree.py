@@ -13,7 +13,7 @@ import numpy as np
 from fednode.core.errors import InputError
 from fednode.workloads.cfr.holdem.rules import CALL, DEAL, FOLD, FOLDED, Betting, Rules
 
-MAX_NODES = 200_000
+MAX_NODES = 100_000
 
 # The columns of `Tree.nodes`. ROW is the first of the node's actions, among all of its seat's in that
 # round of the game. END is where its block ends.

@@ -5,6 +5,7 @@ Regrets and sums weigh each batch by the iterations so far, as Linear CFR does (
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,11 +15,11 @@ from fednode.core.errors import InputError
 from fednode.core.values import Blob
 from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.driver import Setup
+from fednode.workloads.cfr.holdem import grids
 from fednode.workloads.cfr.holdem import messages as m
 from fednode.workloads.cfr.holdem.advisor import described
 from fednode.workloads.cfr.holdem.buckets import Layout
 from fednode.workloads.cfr.holdem.games import Holdem
-from fednode.workloads.cfr.holdem.tree import Tree
 from fednode.workloads.cfr.methods import batches
 
 log = logging.getLogger(__name__)
@@ -38,9 +39,13 @@ async def set_up(config: CFRConfig, game: Holdem, fleet: Fleet) -> Setup:
     betting = fleet.share({"nodes": tree.nodes, "payoffs": tree.payoffs, "slots": layout.slots}, mapped=True)
     table = 8 * layout.size
     memory = Memory(abstraction.size, (6 + 3 * min(samplers, 8)) * table, 7 * table, samplers, ADVICE)
-    method = WholeMethod(config, game, tree, layout, betting, abstraction)
     return Setup(
-        method, STEP_DEALS, memory, {"abstraction": abstraction.digest}, ("average_regret", "information_sets")
+        WholeMethod(config, game, layout, betting, abstraction),
+        STEP_DEALS,
+        memory,
+        inputs={"abstraction": abstraction.digest},
+        headline=("average_regret", "information_sets"),
+        grids=partial(grids.of_whole_game, tree, layout),
     )
 
 
@@ -62,7 +67,6 @@ async def _abstraction(buckets: m.Buckets, fleet: Fleet) -> Blob:
 class WholeMethod:
     config: CFRConfig
     game: Holdem
-    tree: Tree
     layout: Layout
     betting: Blob
     abstraction: Blob
