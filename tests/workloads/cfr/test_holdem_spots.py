@@ -223,6 +223,8 @@ def test_push_or_fold_at_ten_big_blinds():
         ({"ranges": ["AsAd", "AsQs"]}, {}, "game.ranges cannot meet"),
         ({"bet_sizes": [0.5, -1]}, {}, "game.bet_sizes has -1, but a size is a share of the pot"),
         ({"raise_sizes": [1] * 17}, {}, "game.raise_sizes has 17 sizes; the limit is 16"),
+        ({"ranges": ["QQ+", "AK", "77+"]}, {}, "game.ranges should be two ranges, each in quotes"),
+        ({"stack": [100]}, {}, "game.stack should be one number, or one for each"),
         ({"pot": 0}, {}, "game.pot is 0"),
         ({}, {"shards": 2}, "the next card splits this spot into 1"),
         ({}, {"algorithm": "nfsp"}, "training.algorithm is nfsp, but a spot is solved by cfr, "),

@@ -32,6 +32,18 @@ def _text(given: Any) -> Any:
     return str(given) if type(given) is int else given
 
 
+def _two_ranges(given: Any) -> Any:
+    if not isinstance(given, list | tuple) or len(given) != 2:
+        raise ValueError('should be two ranges, each in quotes, as in ["QQ+,AK", "77+"]')
+    return given
+
+
+def _one_or_two(given: Any) -> Any:
+    if isinstance(given, list | tuple) and len(given) != 2:
+        raise ValueError("should be one number, or one for each of the two players")
+    return given
+
+
 def _shares(given: Any) -> Any:
     return tuple(map(_share, given if isinstance(given, list | tuple) else [given]))
 
@@ -51,6 +63,8 @@ def _share(given: Any) -> float | str:
 
 Text = Annotated[str, BeforeValidator(_text)]
 Chips = Annotated[float, Field(ge=1 / CHIP, le=MAX_CHIPS)]
+Ranges = Annotated[tuple[Text, Text], BeforeValidator(_two_ranges)]
+Stacks = Annotated[Chips | tuple[Chips, Chips], BeforeValidator(_one_or_two)]
 Shares = Annotated[tuple[float | Literal["all_in"], ...], BeforeValidator(_shares)]
 
 
@@ -63,7 +77,7 @@ def _blaming(name: str) -> Iterator[None]:
 
 
 class _Abstracted(Section):
-    stack: Chips | tuple[Chips, Chips]
+    stack: Stacks
     bet_sizes: Shares
     raise_sizes: Shares
     max_raises: int
@@ -90,9 +104,9 @@ class _Abstracted(Section):
 class Postflop(_Abstracted):
     kind: Literal["postflop"] = "postflop"
     board: Text = key(..., "Three to five cards, such as Ks7d2c.", max_length=100)
-    ranges: tuple[Text, Text] = key(("any", "any"), "Of the player who acts first, then of the other.")
+    ranges: Ranges = key(("any", "any"), 'Of the player who acts first, then of the other: ["QQ+,AK", "77+"].')
     pot: Chips = key(100.0, "At the start of the round.")
-    stack: Chips | tuple[Chips, Chips] = key(200.0, "What each player has behind; or one for each.")
+    stack: Stacks = key(200.0, "What each player has behind; or one for each.")
     bet_sizes: Shares = key((0.5, 1.0), "Shares of the pot, or all_in.")
     raise_sizes: Shares = key((1.0,), "Shares of the pot after a call, or all_in.")
     max_raises: int = key(3, "Raises of a bet in one round, not counting all_in.", ge=0, le=16)
@@ -121,7 +135,7 @@ class Holdem(_Abstracted):
         "no_limit", "In limit a bet is the big blind, and twice that from the turn on."
     )
     blinds: tuple[Chips, Chips] = key((1.0, 2.0), "The small and the big one.")
-    stack: Chips | tuple[Chips, Chips] = key(200.0, "Before the blinds; or the big blind's and the button's.")
+    stack: Stacks = key(200.0, "Before the blinds; or the big blind's and the button's.")
     bet_sizes: Shares = key((0.5, 1.0, "all_in"), "No-limit: shares of the pot, or all_in.")
     raise_sizes: Shares = key((1.0, "all_in"), "No-limit: shares of the pot after a call, or all_in.")
     max_raises: int = key(2, "No-limit: raises in a round after the first bet or raise, not all_in.", ge=0, le=16)
