@@ -1,4 +1,4 @@
-# Heads-up no-limit with 100 big blinds: about ten minutes on two cores.
+# Heads-up no-limit with 100 big blinds. Lengthen it for a stronger strategy.
 workload: cfr
 game: {kind: holdem, betting: no_limit, blinds: [1, 2], stack: 200}
-training: {algorithm: external_sampling, iterations: 80000000}
+training: {algorithm: external_sampling, iterations: 15000000}
