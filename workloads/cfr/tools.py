@@ -12,6 +12,7 @@ import numpy as np
 from fednode.core import arrays, files, seeds
 from fednode.core.errors import InputError
 from fednode.core.finished import Finished, mean_with_interval
+from fednode.core.tables import as_text
 from fednode.workloads.cfr.compiling import moves_at
 from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.game import CHANCE, END, Game
@@ -85,15 +86,10 @@ def export(run: Finished, out: Path | None = None) -> Path:
         writer.writerow(["player", "information_set", "action", "probability"])
         for index, sets in enumerate(players):
             writer.writerows(
-                [index, _cell(name), _cell(action), odds] for name in sets for action, odds in sets[name].items()
+                [index, as_text(name), as_text(action), odds] for name in sets for action, odds in sets[name].items()
             )
     files.write(path, text.getvalue().encode())
     return path
-
-
-def _cell(text: str) -> str:
-    """A spreadsheet must not take a name for a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def play(run: Finished) -> None:
