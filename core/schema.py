@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from enum import StrEnum
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from fednode.core.errors import suggest
 from fednode.core.modules import is_reference
@@ -86,6 +86,20 @@ def section_of(parent: type[Section], name: str) -> type[Section]:
 Name = BeforeValidator(canonical)
 Count = Annotated[int, Field(gt=0)]
 CountOrAuto = Annotated[Count | Auto, Name]
+
+
+class OwnChoice(Section):
+    """The option of a choice that names a user's code."""
+
+    kind: Literal["own"] = "own"
+    name: str = key(..., "module:function, or module:Class.")
+    kwargs: dict[str, JsonValue] = key({}, "Passed to it.")
+
+    @model_validator(mode="after")
+    def _named_well(self) -> Self:
+        if not is_reference(self.name):
+            raise KeyProblem("name", f"is {self.name}, but should be module:function")
+        return self
 
 
 def choice(options: Any) -> BeforeValidator:

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 import pytest
 from browsing import CHROMIUM, chromium
+from examples import QUIET, fl, history, run_here, tally
 from PIL import Image
 from processes import PATIENCE, steps_done
 
 import fednode
-from examples import QUIET, fl, history, run_here, tally
 from fednode.core.loading import load_config
 
 expect = pytest.importorskip("playwright.sync_api").expect

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 from engines import island, start_ray, start_slurm, start_sshd
-from processes import steps_done, wait_for
-
 from examples import history, result_bytes, run_here, tally
+from processes import steps_done, wait_for
 
 pytestmark = pytest.mark.slow
 

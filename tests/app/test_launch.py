@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from examples import fl, result_bytes, run_here, tally
+
 from fednode.clusters import batch, pbs
 from fednode.clusters.request import Request, parse_memory, parse_time
 from fednode.clusters.ssh import read_hosts

@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from examples import QUIET, fl, result_bytes, run_here, tally
 from processes import is_gone, wait_for
 from scraping import fetch, needs_prometheus, scrape
 
-from examples import QUIET, fl, result_bytes, run_here, tally
 from fednode.core.errors import InputError
 from fednode.stress import report
 from fednode.stress.course import compare

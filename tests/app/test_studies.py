@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from examples import dropout_and_batch_norm, fl, history, merged, result_bytes, run_here
 
 import fednode
-from examples import dropout_and_batch_norm, fl, history, merged, result_bytes, run_here
 from fednode.core.loading import load_config
 from fednode.launch import Launch
 from fednode.studies.compare import compare

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from browsing import request
+from examples import fl, run_here, tally
 from processes import wait_for
 
-from examples import fl, run_here, tally
 from fednode.core.loading import load_config
 from fednode.dashboard import checking, forms
 

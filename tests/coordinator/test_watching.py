@@ -11,8 +11,8 @@ from urllib.parse import urlencode
 
 import pytest
 from browsing import request
-
 from examples import run_here, tally
+
 from fednode.coordinator import web
 from fednode.coordinator.activity import ACTIVITY, Activity
 from fednode.coordinator.curves import Curves

@@ -12,10 +12,10 @@ from string import Template
 
 import pytest
 from containers import DEPLOY, Containers, from_dockerfile, needs_compose, needs_namespaces, services, stop
+from examples import result_bytes, run_here, tally
 from processes import steps_done, wait_for
 from scraping import needs_prometheus
 
-from examples import result_bytes, run_here, tally
 from fednode.core import documents
 
 pytestmark = pytest.mark.slow

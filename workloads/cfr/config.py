@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import JsonValue, model_validator
+from pydantic import model_validator
 
 from fednode.core.config import Config
 from fednode.core.contract import Context
 from fednode.core.errors import InputError
-from fednode.core.modules import is_reference
-from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, Scope, Section, canonical, choice, key
+from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, OwnChoice, Scope, Section, canonical, choice, key
 from fednode.workloads.cfr.game import Game
 from fednode.workloads.cfr.games import liars_dice, open_spiel, poker
 from fednode.workloads.cfr.holdem.games import Holdem, Postflop, PushFold
@@ -46,17 +45,7 @@ class OpenSpiel(Section):
         return open_spiel.OpenSpielGame(self.name)
 
 
-class Own(Section):
-    kind: Literal["own"] = "own"
-    name: str = key(..., "The module:function or module:Class that makes the game.")
-    kwargs: dict[str, JsonValue] = key({}, "Passed to it.")
-
-    @model_validator(mode="after")
-    def _named_well(self) -> Self:
-        if not is_reference(self.name):
-            raise KeyProblem("name", f"is {self.name}, but should be module:function")
-        return self
-
+class Own(OwnChoice):
     def make(self, context: Context) -> Game[Any]:
         try:
             return context.load(self.name)(**self.kwargs)

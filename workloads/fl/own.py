@@ -3,26 +3,17 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any
 
 import numpy as np
-from pydantic import JsonValue, model_validator
 
 from fednode.core import modules
 from fednode.core.errors import InputError
-from fednode.core.schema import KeyProblem, Section, key
+from fednode.core.schema import OwnChoice
 
 
-class OwnFunction(Section):
-    kind: Literal["own"] = "own"
-    name: str = key(..., "module:function. It runs in the coordinator.")
-    kwargs: dict[str, JsonValue] = key({}, "Passed to it.")
-
-    @model_validator(mode="after")
-    def _named_well(self) -> Self:
-        if not modules.is_reference(self.name):
-            raise KeyProblem("name", f"is {self.name}, but should be module:function")
-        return self
+class OwnFunction(OwnChoice):
+    """It runs in the coordinator."""
 
     def function(self, folders: Sequence[str], *arguments: str) -> Callable[..., Any]:
         found = modules.load(self.name, folders)

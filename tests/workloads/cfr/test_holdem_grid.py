@@ -4,7 +4,6 @@ import re
 
 import pytest
 from browsing import CHROMIUM, chromium
-
 from examples import QUIET, run_here
 
 expect = pytest.importorskip("playwright.sync_api").expect

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from examples import QUIET, history, result_bytes, run_here
 from processes import steps_done
 
 import fednode
-from examples import QUIET, history, result_bytes, run_here
 from fednode.using import use
 from fednode.workloads.cfr import sequence_form as form
 from fednode.workloads.cfr.compiling import compile_game

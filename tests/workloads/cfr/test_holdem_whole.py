@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from examples import QUIET, history, result_bytes, run_here
 
 import fednode
-from examples import QUIET, history, result_bytes, run_here
 from fednode.using import use
 from fednode.workloads.cfr.holdem import equity, matches, sampler
 from fednode.workloads.cfr.holdem.advisor import Advisor

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from examples import fl, result_bytes, run_here, two_blobs
 
 import fednode
-from examples import fl, result_bytes, run_here, two_blobs
 from fednode.workloads.fl import aggregation, compression, faults, metrics
 from fednode.workloads.fl.privacy import Accountant, Privacy
 from fednode.workloads.fl.selectors import blind, by_loss, diverse, fedcs, oort

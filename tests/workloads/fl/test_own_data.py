@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from examples import fl, result_bytes, run_here
 from PIL import Image
 from processes import free_address
 
 import fednode
-from examples import fl, result_bytes, run_here
 from fednode.core import arrays
 from fednode.using import use
 from fednode.workloads.fl.data import datasets
