@@ -10,6 +10,7 @@ from functools import cache
 from fednode.core.config import MAX_NODES, Config
 from fednode.core.contract import Memory
 from fednode.core.errors import InputError
+from fednode.core.measurements import stored_report
 from fednode.hardware import choice
 from fednode.node import host
 
@@ -38,7 +39,7 @@ def resolve_hardware(config: Config, local: bool) -> Config:
     if hardware.device == "auto":
         if not local:
             raise InputError("hardware.device can be auto only with local nodes; name cpu, mps or cuda")
-        device, reason = choice.choose_device(config, local_devices(), host.usable_cores(), choice.stored_report())
+        device, reason = choice.choose_device(config, local_devices(), host.usable_cores(), stored_report())
         log.info("hardware.device is %s: %s", device, reason)
         config = config.edited("hardware.device", device)
     config.hardware.check_precision()

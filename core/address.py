@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import re
 import socket
 from dataclasses import dataclass
 
@@ -48,3 +49,7 @@ class Address:
 
 
 ANY_LOCAL_PORT = Address("127.0.0.1", 0)
+
+
+def host_name() -> str:
+    return re.sub(r"[^\w-]|^-", "_", socket.gethostname().partition(".")[0])[:50] or "node"

@@ -12,6 +12,8 @@ class Operation:
     work: float = 1.0  # units done for each item of the batch
     in_each_precision: bool = True
     on_cpu: bool = True
+    on_gpu: bool = True
+    form: str = ""  # tells apart operations of one name, which the report compares
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,13 @@
 """What a node's command line decides."""
 
-import re
-import socket
 from dataclasses import dataclass, field
 
-from fednode.core.address import Address
+from fednode.core.address import Address, host_name
 from fednode.core.contract import Site
 from fednode.core.errors import InputError
 from fednode.core.jobs import NODE_NAME
 from fednode.core.trust import Trust
 from fednode.node.allowed import Allowed
-
-
-def host_name() -> str:
-    return re.sub(r"[^\w-]|^-", "_", socket.gethostname().partition(".")[0])[:50] or "node"
 
 
 @dataclass(frozen=True)

@@ -35,14 +35,14 @@ def hardware(
     only: Annotated[list[str] | None, Option(metavar="TEXT", help="Operations whose names contain this.")] = None,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", min=0.001, help="Skip longer calls.")] = None,
 ) -> None:
-    """Time matrix products, memory, transfers and models on each device, over batch sizes 1 to 8,192."""
-    from fednode.core import files
-    from fednode.hardware import records, report, sweep
+    """Time matrix products, memory, transfers, models and Narde on each device, over batch sizes 1 to 8,192."""
+    from fednode.core import files, measurements
+    from fednode.hardware import report, sweep
 
     chosen, effort = sweep.operations(only or ()), sweep.QUICK if quick else sweep.FULL
     folder = _new_folder(out)
     measured = sweep.sweep(chosen, replace(effort, call_limit=time_limit or effort.call_limit))
-    for path in (folder / records.FILE, *([] if only else [records.stored_path()])):
+    for path in (folder / measurements.FILE, *([] if only else [measurements.stored_path()])):
         path.parent.mkdir(parents=True, exist_ok=True)
         files.write(path, measured.model_dump_json(indent=1).encode())
     print(report.write_report({measured.host: measured}, folder))
@@ -54,9 +54,10 @@ def compare(
     out: ReportFolder = None,
 ) -> None:
     """Put several machines' hardware reports side by side."""
-    from fednode.hardware import records, report
+    from fednode.core import measurements
+    from fednode.hardware import report
 
-    read = [records.read_report(path) for path in reports]
+    read = [measurements.read_report(path) for path in reports]
     distinct = len({one.host for one in read}) == len(read)
     named = {one.host if distinct else f"{one.host} ({number})": one for number, one in enumerate(read, 1)}
     print(report.write_report(named, _new_folder(out)))

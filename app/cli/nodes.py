@@ -33,11 +33,12 @@ def node(
 ) -> None:
     """Compute for a coordinator until its run has finished."""
     from fednode.core import registry
+    from fednode.core.address import host_name
     from fednode.core.contract import Site
     from fednode.core.trust import read_trust
     from fednode.node import devices, family, process
     from fednode.node.allowed import Allowed
-    from fednode.node.options import NodeOptions, host_name
+    from fednode.node.options import NodeOptions
 
     device = devices.check_offer(device) if device else None
     processes = _count(count, device)

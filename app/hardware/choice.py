@@ -1,21 +1,9 @@
 """`hardware.device: auto`."""
 
-import logging
 from collections.abc import Sequence
 
 from fednode.core.config import Config
-from fednode.core.errors import InputError
-from fednode.hardware.records import Report, read_report, stored_path
-
-log = logging.getLogger(__name__)
-
-
-def stored_report() -> Report | None:
-    try:
-        return read_report(stored_path()) if stored_path().exists() else None
-    except InputError as error:
-        log.warning("%s", error)
-        return None
+from fednode.core.measurements import Report
 
 
 def choose_device(config: Config, present: Sequence[str], cores: int, report: Report | None) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from fednode.hardware.records import Curve, Report, crossover
+from fednode.core.measurements import Curve, Report, crossover
 
 MARKDOWN, PLOTS = "hardware.md", "hardware.png"
 NEAR_BEST = 0.8
@@ -25,7 +25,7 @@ def write_report(reports: Mapping[str, Report], folder: Path) -> Path:
     for name, report in reports.items():
         for curve in report.curves:
             prefix = f"{name} " if len(reports) > 1 else ""
-            operations[curve.operation][f"{prefix}{curve.device} {curve.precision}"] = curve
+            operations[curve.operation][f"{prefix}{curve.device} {curve.precision} {curve.form}".strip()] = curve
     facts = dict.fromkeys(fact for report in reports.values() for fact in report.machine)
     machines = [
         [fact.replace("_", " "), *(report.machine.get(fact, "") for report in reports.values())] for fact in facts

@@ -14,14 +14,14 @@ import psutil
 import torch
 
 from fednode.core import registry
+from fednode.core.address import host_name
 from fednode.core.config import Hardware
 from fednode.core.errors import InputError, is_out_of_memory
+from fednode.core.measurements import Curve, Point, Report
 from fednode.core.operations import Operation
 from fednode.hardware import basics
-from fednode.hardware.records import Curve, Point, Report
 from fednode.machine import describe_machine
 from fednode.node import devices, host
-from fednode.node.options import host_name
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,8 @@ def operations(only: Sequence[str] = ()) -> list[Operation]:
     known = [*basics.OPERATIONS, *(entry for module in modules for entry in importlib.import_module(module).OPERATIONS)]
     for part in only:
         if not any(part.lower() in entry.name for entry in known):
-            raise InputError(f"--only {part} matches no operation; they are {', '.join(entry.name for entry in known)}")
+            names = dict.fromkeys(entry.name for entry in known)
+            raise InputError(f"--only {part} matches no operation; they are {', '.join(names)}")
     return [entry for entry in known if not only or any(part.lower() in entry.name for part in only)]
 
 
@@ -75,7 +76,8 @@ def sweep(chosen: Sequence[Operation], effort: Effort) -> Report:
                 curves += [
                     measure(operation, device, precision, effort)
                     for operation in chosen
-                    if (operation.on_cpu or name != "cpu") and (operation.in_each_precision or precision == "fp32")
+                    if (operation.on_cpu if name == "cpu" else operation.on_gpu)
+                    and (operation.in_each_precision or precision == "fp32")
                 ]
     facts = {
         name: ", ".join(value) if isinstance(value, list) else str(value) for name, value in describe_machine().items()
@@ -102,6 +104,7 @@ def measure(operation: Operation, device: devices.Device, precision: str, effort
         unit=operation.unit,
         work=operation.work,
         points=points,
+        form=operation.form,
         skipped=skipped,
     )
 

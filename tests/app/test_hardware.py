@@ -6,12 +6,13 @@ import pytest
 from examples import tally
 
 from fednode import sizing
+from fednode.core import measurements
 from fednode.core.config import Hardware
 from fednode.core.errors import InputError
 from fednode.core.loading import load_config
+from fednode.core.measurements import Curve, Point, Report
 from fednode.core.operations import Operation
-from fednode.hardware import choice, records, report, sweep
-from fednode.hardware.records import Curve, Point, Report
+from fednode.hardware import choice, report, sweep
 from fednode.node.devices import Device
 from fednode.workloads.fl import grouping
 from fednode.workloads.fl.config import Training
@@ -31,7 +32,7 @@ REPORT = Report(host="a|<b>", date="2026-01-01", machine={"processor": "[x](y)"}
 
 
 def test_the_crossover_is_where_the_second_stays_ahead():
-    assert (records.crossover(CPU, GPU), records.crossover(GPU, CPU)) == (128, None)
+    assert (measurements.crossover(CPU, GPU), measurements.crossover(GPU, CPU)) == (128, None)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_reports_are_compared_and_their_text_stays_text(tmp_path):
 def test_the_quick_report(processes, flags):
     processes.start("bench", "hardware", "--quick", *flags, "--out=report", env={"FEDNODE_CACHE": "cache"}).ends()
     curves = {
-        curve.operation: curve for curve in records.read_report(Path("report")).curves if curve.precision == "fp32"
+        curve.operation: curve for curve in measurements.read_report(Path("report")).curves if curve.precision == "fp32"
     }
     assert {"matrix product", "light_cnn forward pass", "light_cnn training step"} <= curves.keys()
     assert all(curve.points and (curve.points[-1].batch == 8192 or curve.skipped) for curve in curves.values())

@@ -29,6 +29,11 @@ class Buffer:
         places = rng.integers(max(1, len(self)), size=shape)
         return {name: column[places] for name, column in self._columns.items()}
 
+    def stretches(self, rng: np.random.Generator, count: int, length: int) -> Arrays:
+        """[length, count] of entries that were appended one after another. The oldest follows the newest."""
+        places = (rng.integers(len(self), size=count) + np.arange(length)[:, None]) % len(self)
+        return {name: column[places] for name, column in self._columns.items()}
+
     def saved(self) -> Arrays:
         return {"seen": np.array(self._seen), **{name: column[: len(self)] for name, column in self._columns.items()}}
 

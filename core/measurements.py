@@ -1,5 +1,6 @@
 """A hardware report as data. Reading one needs no torch."""
 
+import logging
 from pathlib import Path
 from typing import Literal
 
@@ -7,9 +8,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, ValidationError
 
 from fednode.core import documents
+from fednode.core.address import host_name
 from fednode.core.cache import cache_folder
 from fednode.core.errors import InputError
-from fednode.node.options import host_name
+
+log = logging.getLogger(__name__)
 
 FILE = "hardware.json"
 MAX_BYTES = 16 * 2**20
@@ -33,6 +36,7 @@ class Curve(_Data):
     unit: str
     work: PositiveFloat
     points: list[Point]
+    form: str = ""  # which of several ways to do the operation
     skipped: str = ""  # why larger batches are missing
 
     def rates(self) -> list[float]:
@@ -65,6 +69,14 @@ def read_report(path: Path) -> Report:
 def stored_path() -> Path:
     """By host, because the machines of a cluster often share a home folder."""
     return cache_folder() / "hardware" / f"{host_name()}.json"
+
+
+def stored_report() -> Report | None:
+    try:
+        return read_report(stored_path()) if stored_path().exists() else None
+    except InputError as error:
+        log.warning("%s", error)
+        return None
 
 
 def crossover(first: Curve, second: Curve) -> int | None:

@@ -1,0 +1,7 @@
+# MuZero learns Narde, or long backgammon, from self-play.
+workload: muzero
+training:
+  network: small
+  steps: 100
+checkpoint:
+  every_seconds: 60    # each one holds the replay buffer

@@ -1,0 +1,1 @@
+"""MuZero self-play on Narde."""

@@ -1,0 +1,81 @@
+"""The config of MuZero self-play."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import model_validator
+
+from fednode.core.config import Config, Evaluation
+from fednode.core.operations import Typical
+from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, Scope, Section, key
+from fednode.workloads.nets.schedules import Constant, Schedule
+
+SIZES = {"small": (128, 64), "large": (512, 256)}  # the widths of hidden layers, and of the latent state
+TREE_SIZES = (16, 64, 256)  # the simulations for which the hardware report times a search
+MAX_SIMULATIONS = 4096
+
+
+def search_operation(network: str, simulations: int) -> str:
+    return f"muzero {network} search of {simulations}"
+
+
+class Search(Section):
+    simulations: Count = key(16, "The nodes that a search adds to its tree.", le=MAX_SIMULATIONS)
+    candidates: Count = key(8, "The most moves at the root among which the simulations are shared.", le=30)
+    value_scale: float = key(1.0, "How far the values that a search finds outweigh the prior.", gt=0, le=1000)
+
+
+class Training(Section):
+    network: Annotated[Literal["small", "large"], Name] = key(
+        "small", "small has hidden layers of 128 and a latent state of 64; large has 512 and 256."
+    )
+    steps: Count = key(
+        100, "The length of the run. Each step plays games while it learns from earlier ones.", Scope.LENGTH
+    )
+    games_per_step: Count = key(256, "Games of self-play in a step.", le=2**16)
+    samplers: Count = key(2, "The tasks among which a step's games are divided.")
+    gradient_steps: Count = key(100, "Gradient steps in a step.", le=10**5)
+    batch_size: Count = key(256, "Stretches of play in a gradient step.", le=2**16)
+    unroll: Count = key(4, "The actions and rolls in a stretch.", le=64)
+    replay_size: Count = key(300_000, "The latest positions that are kept; a game has about 300.", ge=1000, le=10**9)
+    td_lambda: float = key(
+        0.9, "How far a value's target trusts the rest of the game over the next search.", ge=0, le=1
+    )
+    consistency: float = key(1.0, "The weight of the loss between predicted and observed latent states.", ge=0)
+    learning_rate: float = key(1e-3, "Of Adam.", ge=0)
+    max_grad_norm: float | None = key(5.0, "Gradients are scaled down to this norm.", gt=0)
+    schedule: Schedule = key(Constant(), "How the learning rate changes: constant, linear, cosine, step or plateau.")
+    horizon: CountOrAuto = key("auto", "The steps that a schedule spans; auto is the run's first length.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.samplers > self.games_per_step:
+            raise KeyProblem("samplers", f"is {self.samplers}, but games_per_step is {self.games_per_step}")
+        return self
+
+
+class Matches(Evaluation):
+    every: int = key(10, "Steps between evaluations; 0 evaluates at the end only.", ge=0)
+    episodes: Count = key(200, "Games against each opponent.", le=10**6)
+    simulations: CountOrAuto = key("auto", "Of the agent's searches; auto is search.simulations.")
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if self.simulations != "auto" and self.simulations > MAX_SIMULATIONS:
+            raise KeyProblem("simulations", f"is {self.simulations}; the limit is {MAX_SIMULATIONS}")
+        return self
+
+
+class MuZeroConfig(Config):
+    training: Training = key(Training(), "The networks, self-play and learning.")
+    search: Search = key(Search(), "The tree search that chooses each move.")
+    evaluation: Matches = key(Matches(), "Games against the random and the heuristic player.")
+
+    @property
+    def evaluation_search(self) -> Search:
+        simulations = self.evaluation.simulations
+        return self.search if simulations == "auto" else self.search.model_copy(update={"simulations": simulations})
+
+    def typical(self) -> Typical:
+        training, nearest = self.training, min(TREE_SIZES, key=lambda size: abs(size - self.search.simulations))
+        batch = training.games_per_step // training.samplers
+        return Typical(search_operation(training.network, nearest), batch, training.samplers)

@@ -1,0 +1,73 @@
+"""The arguments and results of MuZero's tasks."""
+
+import numpy as np
+
+from fednode.core.arrays import Arrays
+from fednode.core.values import Record
+from fednode.workloads.muzero.config import Search, Training
+from fednode.workloads.nets.optimiser import Optimiser
+
+LOSSES = ("policy_loss", "value_loss", "stage_loss", "consistency_loss")
+
+
+class BuildArgs(Record):
+    network: str
+    seed: int
+
+
+class Built(Record):
+    weights: np.ndarray
+    shapes: dict[str, tuple[int, ...]]
+
+
+class Acting(Record):
+    network: str
+    weights: np.ndarray
+    search: Search
+
+
+class PlayArgs(Record):
+    acting: Acting
+    games: int
+    td_lambda: float
+    seed: int
+
+
+class Games(Record):
+    """Whole games, one after another, with a row for each of their T positions: before a roll, and the last, too."""
+
+    positions: np.ndarray  # [T, WIDTH]
+    actions: np.ndarray  # [T]: the move or roll that followed
+    moves: np.ndarray  # [T, MOST_MOVES]: the legal ones
+    shares: np.ndarray  # [T, MOST_MOVES]: the search's probability of each, and zero beyond them
+    values: np.ndarray  # [T]: the target, for the player to act
+
+
+class MatchArgs(Record):
+    acting: Acting
+    opponent: str | Acting
+    first: int  # the number of the first game
+    games: int
+    seed: int
+
+
+class Scores(Record):
+    values: list[int]
+
+
+class Experience(Record):
+    parts: list[Games]
+
+
+class Replay(Record):
+    columns: Arrays
+
+
+class Lesson(Record):
+    optimiser: Optimiser
+    rate: float
+    seed: int
+
+
+class LearnerArgs(Record):
+    training: Training

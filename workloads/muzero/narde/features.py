@@ -1,0 +1,38 @@
+"""What a network sees of a position: numbers from 0 to 1, from the side of the player to act.
+
+For each side, along its own path: whether each point has at least 1, 2 and 3 checkers, and its count. Then for
+each side its checkers borne off, those not yet home, and its pips. Then the first and second die left, one-hot,
+whether a third and a fourth are left, whether 1 and 2 checkers may leave the head, and whether the game is over.
+"""
+
+import numpy as np
+from numba import njit
+
+from fednode.workloads.muzero.narde.position import CHECKERS, DICE, FROM_HEAD, HOME, OVER, POINTS, STAGE
+
+_TOTALS = 2 * 4 * POINTS
+_DICE = _TOTALS + 2 * 3
+FEATURES = _DICE + 2 * 6 + 5
+
+
+@njit(nogil=True, cache=True)
+def observe(positions: np.ndarray) -> np.ndarray:
+    features = np.zeros((len(positions), FEATURES), np.float32)
+    for index in range(len(positions)):
+        row, out = positions[index], features[index]
+        for side in range(2):
+            left = outside = pips = 0
+            for point in range(POINTS):
+                count = max(0, -row[(point + POINTS // 2) % POINTS] if side else row[point])
+                at = 4 * (side * POINTS + point)
+                out[at], out[at + 1], out[at + 2], out[at + 3] = count > 0, count > 1, count > 2, count / CHECKERS
+                left, outside, pips = left + count, outside + count * (point >= HOME), pips + count * (point + 1)
+            at = _TOTALS + 3 * side
+            out[at], out[at + 1], out[at + 2] = 1 - left / CHECKERS, outside / CHECKERS, pips / (CHECKERS * POINTS)
+        for slot in range(2):
+            if row[DICE + slot]:
+                out[_DICE + 6 * slot + row[DICE + slot] - 1] = 1
+            out[_DICE + 12 + slot] = row[DICE + 2 + slot] > 0
+            out[_DICE + 14 + slot] = row[FROM_HEAD] > slot
+        out[_DICE + 16] = row[STAGE] == OVER
+    return features

@@ -1,0 +1,51 @@
+"""Simple players, and the loop that lets players move."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fednode.workloads.muzero.narde.position import HEAD, HOME, MOVING, PASS, PLAYER, ROLLING, STAGE, throw
+from fednode.workloads.muzero.narde.rules import Rules
+
+# From positions and their legal moves to one move each.
+Player = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
+
+_FROM = np.arange(PASS) // 6
+_TO = _FROM - np.arange(PASS) % 6 - 1  # below zero when bearing off
+_MERITS = 8 * (_TO < 0) + 4 * (_FROM == HEAD) + 4 * (_FROM >= HOME) + _FROM / 32
+
+
+def at_random(positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each legal step is as likely as another."""
+    return (legal.cumsum(1, np.int8) > rng.integers(legal.sum(1))[:, None]).argmax(1)
+
+
+def by_heuristic(positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Bears off, leaves the head, and moves what is not yet home; then takes new points, and keeps those it has."""
+    takes, gives_up = (_TO >= 0) & (positions[:, _TO.clip(0)] == 0), positions[:, _FROM] == 1
+    merits = np.where(legal[:, :PASS], _MERITS + takes - 1.0 * gives_up, -np.inf)
+    return np.where(legal[:, PASS], PASS, merits.argmax(1))
+
+
+PLAYERS: dict[str, Player] = {"random": at_random, "heuristic": by_heuristic}
+
+
+def play_on(
+    rules: Rules, positions: np.ndarray, players: Sequence[Player | None], rng: np.random.Generator
+) -> np.ndarray:
+    """The positions once each game is over, or waits for the move of a player who is None."""
+    positions, busy = positions.copy(), True
+    while busy:
+        busy = False
+        for seat, player in enumerate(players):
+            if len(rolling := np.flatnonzero(positions[:, STAGE] == ROLLING)):
+                positions[rolling] = rules.step(positions[rolling], throw(rng, len(rolling)))
+            # A player finishes its turn in all games before the other moves, which keeps their batches large.
+            while player and len(due := np.flatnonzero(_moves_next(positions, seat))):
+                own, busy = positions[due], True
+                positions[due] = rules.step(own, player(own, rules.legal(own), rng))
+    return positions
+
+
+def _moves_next(positions: np.ndarray, seat: int) -> np.ndarray:
+    return (positions[:, STAGE] == MOVING) & (positions[:, PLAYER] == seat)

@@ -1,0 +1,97 @@
+"""MuZero's representation, dynamics and prediction networks (Schrittwieser et al., 2020), over one flat vector.
+
+The dynamics takes rolls as it takes moves. In place of a reward the prediction gives the stage of the game, so a
+search learns from it who acts next. A latent state is standardised, which keeps long unrolls bounded.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fednode.core import seeds
+from fednode.core.contract import Context
+from fednode.workloads.muzero import messages as m
+from fednode.workloads.muzero.config import SIZES
+from fednode.workloads.muzero.narde.features import FEATURES
+from fednode.workloads.muzero.narde.position import ACTIONS
+from fednode.workloads.muzero.tree import OUTPUTS
+from fednode.workloads.nets.precision import autocast
+from fednode.workloads.nets.threads import threads
+
+
+def shapes_of(network: str) -> dict[str, tuple[int, ...]]:
+    """A weight is [inputs, outputs]."""
+    hidden, latent = SIZES[network]
+    layers = {
+        "representation.0": (FEATURES, hidden),
+        "representation.1": (hidden, latent),
+        "dynamics.0": (latent, hidden),
+        "dynamics.1": (hidden, hidden),
+        "dynamics.2": (hidden, latent),
+        "prediction.0": (latent, hidden),
+        "prediction.1": (hidden, OUTPUTS),
+    }
+    shapes: dict[str, tuple[int, ...]] = {"dynamics.actions": (ACTIONS, hidden)}
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[1:]}
+    return shapes
+
+
+def build(args: m.BuildArgs, context: Context | None = None) -> m.Built:
+    rng, shapes, parts = seeds.generator(args.seed, "weights"), shapes_of(args.network), []
+    for name, shape in shapes.items():
+        spread = 0 if name.endswith("bias") else 0.5 if name.endswith("actions") else shape[0] ** -0.5
+        parts.append(rng.normal(0, spread * (0.1 if name.startswith(("prediction.1", "dynamics.2")) else 1), shape))
+    return m.Built(weights=np.concatenate(parts, None).astype(np.float32), shapes=shapes)
+
+
+class Networks:
+    def __init__(self, network: str, weights: np.ndarray, device: str) -> None:
+        shapes, self.device, self.latent = shapes_of(network), device, SIZES[network][1]
+        flat = torch.tensor(weights, device=device).split([math.prod(shape) for shape in shapes.values()])
+        self.parts = {name: part.view(shape) for (name, shape), part in zip(shapes.items(), flat, strict=True)}
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def represent(self, features: Tensor) -> Tensor:
+        return self._standardised(self._layer("representation.1", self._layer("representation.0", features).relu_()))
+
+    def advance(self, latents: Tensor, actions: Tensor) -> Tensor:
+        hidden = self._layer("dynamics.0", latents).add_(functional.embedding(actions, self.parts["dynamics.actions"]))
+        return self._standardised(
+            latents + self._layer("dynamics.2", self._layer("dynamics.1", hidden.relu_()).relu_())
+        )
+
+    def predict(self, latents: Tensor) -> Tensor:
+        """[N, OUTPUTS], laid out as `tree` reads them."""
+        return self._layer("prediction.1", self._layer("prediction.0", latents).relu_()).float()
+
+    def initial(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        latents = self.represent(features)
+        return latents, self.predict(latents)
+
+    def recurrent(self, latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        following = self.advance(latents, actions)
+        return following, self.predict(following)
+
+    def _layer(self, name: str, inputs: Tensor) -> Tensor:
+        return torch.addmm(self.parts[f"{name}.bias"], inputs, self.parts[f"{name}.weight"])
+
+    def _standardised(self, latents: Tensor) -> Tensor:
+        return functional.layer_norm(latents.float(), (self.latent,))
+
+
+@contextmanager
+def inferring(context: Context) -> Iterator[None]:
+    with (
+        threads(context.hardware.threads),
+        autocast(context.device, context.hardware.precision),
+        torch.inference_mode(),
+    ):
+        yield

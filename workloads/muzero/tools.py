@@ -1,0 +1,85 @@
+"""`fednode eval` and `fednode play` for a trained agent."""
+
+import re
+
+import numpy as np
+
+from fednode.core.errors import InputError
+from fednode.core.finished import Finished, mean_with_interval
+from fednode.workloads.muzero import messages as m
+from fednode.workloads.muzero.agent import Agent
+from fednode.workloads.muzero.config import MuZeroConfig
+from fednode.workloads.muzero.driver import OPPONENTS, matches
+from fednode.workloads.muzero.narde.players import play_on
+from fednode.workloads.muzero.narde.position import DICE, OVER, PASS, STAGE, openings, scores
+from fednode.workloads.muzero.narde.rules import Rules
+from fednode.workloads.muzero.narde.text import drawn, written
+from fednode.workloads.muzero.networks import inferring, shapes_of
+from fednode.workloads.muzero.playing import match
+
+
+def _acting(run: Finished) -> m.Acting:
+    if not isinstance(run.config, MuZeroConfig):
+        raise InputError(f"{run.path} is a run of the workload {run.config.workload}, which does not play Narde")
+    network = run.config.training.network
+    weights = np.concatenate([run.result[name] for name in shapes_of(network)], None)
+    return m.Acting(network=network, weights=weights, search=run.config.evaluation_search)
+
+
+def evaluate(run: Finished, episodes: int | None = None, against: Finished | None = None) -> dict[str, float]:
+    config = run.config.edited("evaluation.episodes", episodes) if episodes else run.config
+    assert isinstance(config, MuZeroConfig)
+    opponents: dict[str, str | m.Acting] = {"run": _acting(against)} if against else {name: name for name in OPPONENTS}
+    figures: dict[str, float] = {"episodes": config.evaluation.episodes}
+    for name, opponent in opponents.items():
+        parts = matches(config, _acting(run).weights, opponent)
+        points = [score for args in parts for score in match(args, run.context).values]
+        wins = mean_with_interval("wins", [score > 0 for score in points])
+        figures[f"wins_against_{name}"] = wins.pop("mean_wins")
+        figures |= {f"{end}_against_{name}": min(1.0, max(0.0, value)) for end, value in wins.items()}
+        figures[f"points_against_{name}"] = sum(points) / len(points)
+    return figures
+
+
+def play(run: Finished) -> None:
+    """Games in the terminal, with the first roll changing sides, until the input ends."""
+    agent, rules, rng = Agent(_acting(run), run.context.device), Rules(), np.random.default_rng()
+
+    def aloud(positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        moves = agent(positions, legal, rng)
+        print(f"O has {_dice(positions[0])} and plays {written(moves[0], opposing=True)}.")
+        return moves
+
+    played = total = 0
+    with inferring(run.context):
+        while True:
+            print(f"\nGame {played + 1}: you are X, and move from 24 down to 1. Enter quit to stop.")
+            game = play_on(rules, openings(np.array([played % 2])), (None, aloud), rng)
+            while game[0, STAGE] != OVER:
+                if (move := _ask(game[0], np.flatnonzero(rules.legal(game)).tolist())) is None:
+                    return
+                game = play_on(rules, rules.step(game, np.array([move])), (None, aloud), rng)
+            played, total = played + 1, total + (won := scores(game, 0)[0])
+            print(f"{drawn(game[0])}\nYou get {won:+}, and have {total:+} after {played}.")
+
+
+def _dice(position: np.ndarray) -> str:
+    return " ".join(str(die) for die in position[DICE : DICE + 4] if die)
+
+
+def _ask(position: np.ndarray, legal: list[int]) -> int | None:
+    """Where either die bears a checker off, the smaller is used."""
+    print(f"\n{drawn(position)}")
+    if legal == [PASS]:
+        print("You cannot move.")
+        return PASS
+    offered = {written(move): move for move in reversed(legal)}
+    while True:
+        try:
+            answer = re.sub(r"[\s/,-]+", "-", input(f"{', '.join(offered)}? ").strip().lower())
+        except EOFError:
+            return None
+        matching = [move for text, move in offered.items() if not answer or answer in (text, text.partition("-")[0])]
+        if len(matching) == 1 or answer == "quit":
+            return matching[0] if matching else None
+        print("Enter one of these steps. Its first point is enough if no other starts there.")
