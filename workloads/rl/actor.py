@@ -9,7 +9,7 @@ from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.values import Record
 from fednode.workloads.nets.exclusive import exclusively
-from fednode.workloads.rl import distributions, environments
+from fednode.workloads.rl import distributions, environments, masks
 from fednode.workloads.rl.lanes import Lanes, LanesSnapshot
 from fednode.workloads.rl.messages import ActorArgs, Collected, Rollout, RolloutArgs
 from fednode.workloads.rl.moments import Moments
@@ -73,6 +73,7 @@ class Actor:
         )
         seen = environments.blank_observations(spaces, shape[0] + 1, shape[1])
         heads, actions, steps, values = np.empty_like(noise), [], [], []
+        legal = masks.blank(spaces, *shape)
         for step in range(args.steps):
             seen[step] = envs.observations
             if args.with_values and net.shares_trunk:
@@ -80,6 +81,8 @@ class Actor:
                 values.append(value)
             else:
                 heads[step] = net.head(normalise(seen[step]))
+            if legal is not None:
+                legal[step], heads[step] = envs.legal, distributions.restricted(heads[step], envs.legal)
             actions.append(distributions.likeliest(spaces, heads[step] + noise[step]))
             steps.append(envs.step(self._decode(actions[-1]), context))
         seen[-1] = envs.observations
@@ -103,6 +106,7 @@ class Actor:
             ended=np.array([stepped.ended for stepped in steps], bool),
             valid=valid,
             values=np.concatenate(values) if values else None,
+            legal=legal,
         )
         finished = rollout.ended & valid
         returns = _running_sums(rollout.rewards, rollout.ended, 1.0, self._returns)[finished]

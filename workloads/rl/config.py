@@ -47,6 +47,9 @@ class Env(Section):
     fresh_instances: Annotated[bool | Auto, Name] = key(
         "auto", "Build a new environment for each episode, for one whose reset leaves state behind."
     )
+    action_masks: Annotated[bool | Auto, Name] = key(
+        "auto", 'Take only the actions that info["action_mask"] allows; auto, if a Discrete environment gives it.'
+    )
 
 
 class Training(NetTraining, Team):

@@ -8,6 +8,7 @@ import numpy as np
 from fednode.workloads.rl.messages import Spaces
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_ILLEGAL = np.float32(-1e30)  # a logit whose probability is exactly 0, yet finite, so that 0 times its logarithm is 0
 
 
 class Categorical:
@@ -46,6 +47,11 @@ class Gaussian:
     def backward(self, d_log_probs: np.ndarray, d_entropy: float) -> tuple[np.ndarray, np.ndarray]:
         d_log_std = d_log_probs @ (np.square(self._z) - 1) + d_entropy * len(self._z)
         return d_log_probs[:, None] * self._z / self._std, d_log_std
+
+
+def restricted(head: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+    """Illegal actions get no probability, and so no entropy and no gradient (Huang and Ontañón, 2022)."""
+    return head if legal is None else np.where(legal, head, _ILLEGAL)
 
 
 def log_std_of(spaces: Spaces, weights: np.ndarray) -> np.ndarray:

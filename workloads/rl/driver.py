@@ -143,6 +143,9 @@ class RLDriver:
             1:
         ] != self.policy.spaces.observation:
             raise ValueError(f"it is not {shape[0]} steps of {shape[1]} environments")
+        spaces = self.policy.spaces
+        if np.shape(rollout.legal) != ((*shape, spaces.head) if spaces.masked else ()):  # type: ignore[arg-type]
+            raise ValueError("its action masks do not fit the policy")
 
 
 def evaluation_tasks(config: RLConfig, env: m.EnvSpec, policy: m.PolicySpec, acting: m.Acting) -> list[Task]:

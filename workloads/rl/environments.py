@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import gymnasium
@@ -10,6 +11,7 @@ from gymnasium import spaces as gym_spaces
 
 from fednode.core.contract import Context
 from fednode.core.errors import InputError
+from fednode.workloads.rl import masks
 from fednode.workloads.rl.messages import Described, EnvSpec, Spaces
 from fednode.workloads.rl.names import procgen_game, user_module
 from fednode.workloads.rl.procgen import Procgen
@@ -17,6 +19,7 @@ from fednode.workloads.rl.procgen import Procgen
 Env = gymnasium.Env[Any, Any]
 
 _CHANNELS = range(1, 17)  # stacked frames count too
+_RESET_ATTEMPTS = 3
 
 
 def make_env(spec: EnvSpec, context: Context, **extra: Any) -> Env:
@@ -43,19 +46,35 @@ def describe(spec: EnvSpec, context: Context) -> Described:
     except (gymnasium.error.Error, ImportError, TypeError, AssertionError) as error:
         cause = re.sub(r" was raised from the environment creator.*", "", str(error), flags=re.DOTALL)
         raise InputError(f"cannot make the environment {spec.id}: {cause}") from None
-    spaces = Spaces(**_observation(env.observation_space), **_action(env.action_space))
+    spaces = Spaces(**_observation(env.observation_space), **_action(env.action_space), masked=_gives_masks(spec, env))
     native = bool(env.spec and env.spec.vector_entry_point) and isinstance(env.observation_space, gym_spaces.Box)
     env.close()
-    return Described(spaces=spaces, has_native_form=native and _native_takes(spec, context))
+    return Described(spaces=spaces, has_native_form=native and _native_matches(spec, spaces, context))
 
 
-def _native_takes(spec: EnvSpec, context: Context) -> bool:
-    """It may not know all of the single form's keyword arguments."""
+def _gives_masks(spec: EnvSpec, env: Env) -> bool:
+    if not (spec.action_masks and isinstance(env.action_space, gym_spaces.Discrete)):
+        return False
+    for seed in range(_RESET_ATTEMPTS):  # training outlives a crash in one reset, so this does too
+        try:
+            _, info = env.reset(seed=seed)
+        except Exception as error:
+            cause = repr(error)
+            continue
+        if masks.KEY in info:
+            masks.read(spec.id, info, (int(env.action_space.n),))
+        return masks.KEY in info
+    raise InputError(f"cannot reset the environment {spec.id}: {cause}")
+
+
+def _native_matches(spec: EnvSpec, spaces: Spaces, context: Context) -> bool:
+    """It may lack some of the single form's keyword arguments, or its masks."""
     try:
-        make_native(spec, 1, context).close()
+        env = make_native(spec, 1, context)
     except TypeError:
         return False
-    return True
+    with closing(env):
+        return not spaces.masked or masks.KEY in env.reset(seed=0)[1]
 
 
 def _observation(space: gymnasium.Space[Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.errors import InputError
 from fednode.workloads.nets.exclusive import exclusively
-from fednode.workloads.rl import distributions, environments
+from fednode.workloads.rl import distributions, environments, masks
 from fednode.workloads.rl.messages import EvaluateArgs
 from fednode.workloads.rl.networks import new_net
 
@@ -40,6 +40,7 @@ def _play(args: EvaluateArgs, envs: list[environments.Env], context: Context, on
     net.load(weights)
     encode, decode = environments.encoder(spaces, envs[0].observation_space), environments.decoder(spaces)
     observations = environments.blank_observations(spaces, len(envs))
+    legal, infos = masks.blank(spaces, len(envs)), {}
     playing, returns = list(range(len(envs))), dict.fromkeys(range(len(envs)), 0.0)
 
     @contextmanager
@@ -54,21 +55,24 @@ def _play(args: EvaluateArgs, envs: list[environments.Env], context: Context, on
 
     for lane, episode in enumerate(args.episodes):
         with dropped_if_it_crashes(lane):
-            observations[lane] = encode(
-                envs[lane].reset(seed=seeds.derive(args.seed, "evaluation", episode) % 2**32)[0]
-            )
+            observation, infos[lane] = envs[lane].reset(seed=seeds.derive(args.seed, "evaluation", episode) % 2**32)
+            observations[lane] = encode(observation)
     for _ in range(args.max_steps):
         if not playing:
             break
         if on_frame and 0 in playing:
             on_frame(np.asarray(envs[0].render()))
         head = net.head(moments.normalise(observations) if moments else observations)
+        if legal is not None:
+            for lane in playing:
+                legal[lane] = masks.read(args.env.id, infos[lane], (spaces.head,))
+            head = distributions.restricted(head, legal)
         if not args.deterministic:
             head = head + distributions.noise(spaces, weights, (len(envs),), rng)
         actions = decode(distributions.likeliest(spaces, head))
         for lane in list(playing):
             with dropped_if_it_crashes(lane):
-                observation, reward, *ended, _ = envs[lane].step(
+                observation, reward, *ended, infos[lane] = envs[lane].step(
                     actions[lane].item() if actions.ndim == 1 else actions[lane]
                 )
                 observations[lane] = encode(observation)

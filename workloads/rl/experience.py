@@ -19,6 +19,7 @@ class Experience:
     observations: np.ndarray
     rows: np.ndarray  # [S], into `observations`
     actions: np.ndarray  # [S, A]
+    legal: np.ndarray | None  # [S, head]
     columns: np.ndarray  # [4, S]: the fields of `losses.Targets`
     minibatches: list[np.ndarray]  # of indices below S, for every epoch
 
@@ -36,10 +37,12 @@ def experience_of(lesson: Lesson, args: LearnerArgs, net: Net) -> Experience:
     )
     rng = seeds.generator(args.seed, "minibatches", lesson.update, args.rank)
     epochs = training.n_epochs if training.algorithm == "ppo" else 1
+    legal = [rollout.legal[rollout.valid] for rollout in rollouts if rollout.legal is not None]
     return Experience(
         _joined([rollout.observations for rollout in rollouts], training.memory_map),
         rows,
         np.concatenate([rollout.actions[rollout.valid] for rollout in rollouts]),
+        np.concatenate(legal) if legal else None,
         np.concatenate([_columns(rollout, lesson, args, net)[:, rollout.valid] for rollout in rollouts], 1),
         [batch for _ in range(epochs) for batch in np.array_split(rng.permutation(len(rows)), lesson.minibatches)],
     )
@@ -65,8 +68,9 @@ def _columns(rollout: Rollout, lesson: Lesson, args: LearnerArgs, net: Net) -> n
             for at in range(0, len(rollout.observations), net.part_size)
         ]
         heads, values = map(np.concatenate, zip(*parts, strict=True))
+        head = distributions.restricted(heads[:size].reshape(*shape, -1), rollout.legal).reshape(size, -1)
         now = distributions.distribution(
-            args.policy.spaces, lesson.optimiser.weights, heads[:size], rollout.actions.reshape(size, -1)
+            args.policy.spaces, lesson.optimiser.weights, head, rollout.actions.reshape(size, -1)
         )
         ratios = np.exp(now.log_probs.reshape(shape) - rollout.log_probs)
     steps = targets.Steps(

@@ -9,7 +9,7 @@ import numpy as np
 from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.values import Record
-from fednode.workloads.rl import environments
+from fednode.workloads.rl import environments, masks
 from fednode.workloads.rl.messages import ActorArgs
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ class LanesSnapshot(Record):
     actions: list[np.ndarray]
     earned: list[float]
     observations: np.ndarray
+    legal: np.ndarray | None = None
 
 
 class Lanes:
@@ -44,6 +45,7 @@ class Lanes:
         self._earned = [0.0] * args.count  # in this episode
         self._actions: list[list[Any]] = [[] for _ in self._envs]
         self.observations = environments.blank_observations(args.policy.spaces, args.count)
+        self.legal = masks.blank(args.policy.spaces, args.count)
 
     def start(self) -> None:
         for lane in range(len(self._envs)):
@@ -63,7 +65,7 @@ class Lanes:
                 stepped.valid[lane], stepped.ended[lane] = False, True
                 self._next_episode(lane, rebuild=True)
                 continue
-            observation, reward, terminated, truncated, _ = outcome
+            observation, reward, terminated, truncated, info = outcome
             stepped.rewards[lane] = reward
             self._earned[lane] += float(reward)
             self.observations[lane], self._crashes[lane] = self._encode(observation), 0
@@ -73,12 +75,18 @@ class Lanes:
                 if not terminated:
                     stepped.cut_off[lane] = self.observations[lane].copy()
                 self._next_episode(lane)
+            elif self.legal is not None:
+                self.legal[lane] = masks.read(self._args.env.id, info, self.legal.shape[1:])
         return stepped
 
     def snapshot(self) -> LanesSnapshot:
         actions = [np.array(taken) for taken in self._actions]
         return LanesSnapshot(
-            episodes=self._episodes, actions=actions, earned=self._earned, observations=self.observations
+            episodes=self._episodes,
+            actions=actions,
+            earned=self._earned,
+            observations=self.observations,
+            legal=self.legal,
         )
 
     def restore(self, snapshot: LanesSnapshot, context: Context) -> np.ndarray:
@@ -86,6 +94,7 @@ class Lanes:
         self._episodes, self.observations = list(snapshot.episodes), snapshot.observations.copy()
         self._actions = [taken.tolist() if taken.ndim == 1 else list(taken) for taken in snapshot.actions]
         self._earned = list(snapshot.earned)
+        self.legal = None if snapshot.legal is None else snapshot.legal.copy()
         fresh = np.array([not self._replay(lane) for lane in range(len(self._envs))])
         for lane in np.flatnonzero(fresh).tolist():
             context.inexact(f"{self._args.env.id} does not replay exactly, so episodes were begun afresh")
@@ -94,7 +103,7 @@ class Lanes:
 
     def _reset(self, lane: int) -> Any:
         seed = seeds.derive(self._args.seed, "episode", self._args.first + lane, self._episodes[lane])
-        return self._envs[lane].reset(seed=seed % 2**32)[0]
+        return self._envs[lane].reset(seed=seed % 2**32)
 
     def _next_episode(self, lane: int, rebuild: bool = False) -> None:
         self._episodes[lane] += 1
@@ -103,12 +112,15 @@ class Lanes:
             try:
                 if rebuild or self._args.env.fresh_instances:
                     self._rebuild(lane)
-                self.observations[lane] = self._encode(self._reset(lane))
-                return
+                observation, info = self._reset(lane)
+                self.observations[lane] = self._encode(observation)
+                break
             except Exception as error:
                 self._count_crash(lane, error)
                 self._episodes[lane] += rebuild  # the same episode is tried once more, and then the next
                 rebuild = True
+        if self.legal is not None:
+            self.legal[lane] = masks.read(self._args.env.id, info, self.legal.shape[1:])
 
     def _rebuild(self, lane: int) -> None:
         old, self._envs[lane] = self._envs[lane], environments.make_env(self._args.env, self._context)
@@ -118,17 +130,19 @@ class Lanes:
             log.warning("%s failed to close: %r", self._args.env.id, error)
 
     def _replay(self, lane: int) -> bool:
-        """Whether the episode arrives at the observation and the rewards that it had."""
+        """Whether the episode arrives at the observation, the mask and the rewards that it had."""
         try:
-            observation, earned = self._reset(lane), 0.0
+            (observation, info), earned = self._reset(lane), 0.0
             for action in self._actions[lane]:
-                observation, reward, terminated, truncated, _ = self._envs[lane].step(
+                observation, reward, terminated, truncated, info = self._envs[lane].step(
                     np.copy(action) if np.ndim(action) else action
                 )
                 earned += float(reward)
                 if terminated or truncated:
                     return False
         except Exception:
+            return False
+        if self.legal is not None and not np.array_equal(info.get(masks.KEY, ()), self.legal[lane]):
             return False
         return earned == self._earned[lane] and np.array_equal(
             np.asarray(self._encode(observation), self.observations.dtype), self.observations[lane]

@@ -86,6 +86,8 @@ class Learner:
         size = int(training.micro_batch)
         for part in (slice(start, start + size) for start in range(0, len(batch), size)):
             head, values = net.forward(experience.observations.take(rows[part], 0), learning=True)
+            if experience.legal is not None:
+                head = distributions.restricted(head, experience.legal[batch[part]])
             policy = distributions.distribution(spaces, weights, head, actions[part])
             slopes = losses.slopes(
                 policy, values, losses.Targets(*columns[:, part]), training, self._clip_range, int(count)

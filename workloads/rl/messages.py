@@ -17,6 +17,7 @@ class EnvSpec(Record):
     id: str
     kwargs: dict[str, Any]
     fresh_instances: bool = False
+    action_masks: bool = True  # whether to heed them, if it gives any
 
 
 class Spaces(Record):
@@ -27,6 +28,7 @@ class Spaces(Record):
     offset: tuple[int, ...]  # the first value of each discrete action
     low: tuple[float | None, ...]  # the bounds of each continuous action; None for no bound
     high: tuple[float | None, ...]
+    masked: bool = False  # whether each state comes with its legal actions
 
     @property
     def is_image(self) -> bool:
@@ -97,6 +99,7 @@ class Rollout(Record):
     ended: np.ndarray  # [T, N]: terminated, or cut off
     valid: np.ndarray  # [T, N]: false for a step that is no transition, such as a delayed reset
     values: np.ndarray | None  # one for each row of `observations`
+    legal: np.ndarray | None = None  # [T, N, head], if actions are masked
 
 
 class Collected(Record):

@@ -1,5 +1,6 @@
 """An environment's own vector form. Its lanes share one generator, so it is restored as a whole."""
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.values import Record
-from fednode.workloads.rl import environments
+from fednode.workloads.rl import environments, masks
 from fednode.workloads.rl.lanes import MAX_CRASHES, Stepped
 from fednode.workloads.rl.messages import ActorArgs
 
@@ -21,6 +22,7 @@ class NativeSnapshot(Record):
     observations: np.ndarray
     resetting: np.ndarray
     starts: int
+    legal: np.ndarray | None = None
 
 
 class Native:
@@ -30,12 +32,14 @@ class Native:
         self._delayed = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP) == AutoresetMode.NEXT_STEP
         self._resetting = np.zeros(args.count, bool)  # lanes whose next step is only a reset
         self.observations = environments.blank_observations(args.policy.spaces, args.count)
+        self.legal = masks.blank(args.policy.spaces, args.count)
 
     def start(self) -> None:
         self._starts += 1
         seed = seeds.derive(self._args.seed, "episodes", self._args.first, self._starts)
-        self.observations[:] = self._encoded(self._env.reset(seed=seed % 2**32)[0])
+        observations, info = self._env.reset(seed=seed % 2**32)
         self._resetting = np.zeros_like(self._resetting)
+        self._see(observations, info)
 
     def step(self, actions: np.ndarray, context: Context) -> Stepped:
         try:
@@ -49,9 +53,11 @@ class Native:
             self.start()
             none = self._resetting
             return Stepped(np.zeros(len(none), np.float32), none, ~none, none)
-        self.observations[:], self._crashes = self._encoded(observations), 0
-        stepped = Stepped(rewards, terminated, terminated | truncated, ~self._resetting)
+        self._crashes = 0
+        # Copies, because it may write its next step into the same arrays.
+        stepped = Stepped(np.array(rewards), np.array(terminated), terminated | truncated, ~self._resetting)
         self._resetting = stepped.ended if self._delayed else np.zeros_like(self._resetting)
+        self._see(observations, info)
         for lane in () if self._delayed else np.flatnonzero(truncated & ~terminated).tolist():
             stepped.cut_off[lane] = self._encoded(info["final_obs"][lane][None])[0]
         return stepped
@@ -69,6 +75,7 @@ class Native:
             observations=self.observations.copy(),
             resetting=self._resetting,
             starts=self._starts,
+            legal=self.legal,
         )
 
     def restore(self, snapshot: NativeSnapshot, context: Context) -> np.ndarray:
@@ -83,9 +90,15 @@ class Native:
         return np.full(self._args.count, not exact)
 
     def assume(self, snapshot: NativeSnapshot) -> None:
-        vars(self._env.unwrapped).update(snapshot.attributes)
+        vars(self._env.unwrapped).update(deepcopy(snapshot.attributes))
         self._env.unwrapped.np_random.bit_generator.state = snapshot.generator
         self.observations[:], self._resetting, self._starts = snapshot.observations, snapshot.resetting, snapshot.starts
+        self.legal = snapshot.legal
+
+    def _see(self, observations: np.ndarray, info: dict[str, Any]) -> None:
+        self.observations[:] = self._encoded(observations)
+        if self.legal is not None:
+            self.legal = masks.read(self._args.env.id, info, self.legal.shape, self._resetting)
 
     def _encoded(self, observations: np.ndarray) -> np.ndarray:
         spaces = self._args.policy.spaces
@@ -101,12 +114,19 @@ def _survives_a_snapshot(args: ActorArgs, context: Context) -> bool:
     copy.start()
     space = original._env.action_space
     space.seed(0)
+
+    def sample() -> np.ndarray:
+        return space.sample(None if original.legal is None else tuple(original.legal.astype(np.int8)))
+
     for _ in range(TRIAL_STEPS):
-        original.step(space.sample(), context)
+        original.step(sample(), context)
     copy.assume(original.snapshot())
     for _ in range(TRIAL_STEPS):
-        actions = space.sample()
-        first, second = (native.step(actions.copy(), context).rewards for native in (original, copy))
-        if not (np.array_equal(first, second) and np.array_equal(original.observations, copy.observations)):
+        actions = sample()
+        first, second = (
+            (native.step(actions.copy(), context).rewards, native.observations, native.legal)
+            for native in (original, copy)
+        )
+        if not all(map(np.array_equal, first, second)):  # type: ignore[arg-type]
             return False
     return True

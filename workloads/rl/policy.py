@@ -87,8 +87,11 @@ class Policy(ActorCritic):
             self.register_buffer(name, torch.ones(self.spaces["observation"], dtype=torch.float64))
 
     @torch.no_grad()
-    def act(self, observation: Any) -> Any:
-        """The likeliest action for one observation. One that is no Box needs `gymnasium.spaces.flatten` first."""
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The likeliest action for one observation. One that is no Box needs `gymnasium.spaces.flatten` first.
+
+        A policy that was trained with masks needs the state's `info["action_mask"]`.
+        """
         spaces, x = self.spaces, torch.tensor(np.asarray(observation)).float()
         if len(spaces["observation"]) == 3:
             x = (x if spaces["channels_first"] else x.permute(2, 0, 1)) / 255
@@ -99,6 +102,13 @@ class Policy(ActorCritic):
                 .float()
             )
         head = self(x[None])[0, :-1]
+        if action_mask is not None:
+            legal = torch.tensor(np.asarray(action_mask) != 0)
+            if len(spaces["choices"]) != 1 or legal.shape != head.shape or not legal.any():
+                raise ValueError("action_mask needs Discrete actions, an entry for each, and a legal one among them")
+            head = head.masked_fill(~legal, -math.inf)
+        elif spaces.get("masked"):
+            raise ValueError('this policy was trained with masks: call act(observation, info["action_mask"])')
         if spaces["choices"]:
             action = np.array([int(part.argmax()) for part in head.split(list(spaces["choices"]))]) + spaces["offset"]
         else:

@@ -19,7 +19,10 @@ def env_spec(config: RLConfig, evaluating: bool = False) -> m.EnvSpec:
     env = config.env
     fresh = "BipedalWalker" in env.id if env.fresh_instances == "auto" else env.fresh_instances
     return m.EnvSpec(
-        id=env.id, kwargs=env.kwargs | (config.evaluation.kwargs if evaluating else {}), fresh_instances=fresh
+        id=env.id,
+        kwargs=env.kwargs | (config.evaluation.kwargs if evaluating else {}),
+        fresh_instances=fresh,
+        action_masks=env.action_masks is not False,
     )
 
 
@@ -38,7 +41,11 @@ async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
     ):
         raise InputError("evaluation.kwargs change the environment's observations or actions")
     if env.native is True and not described.has_native_form:
-        raise InputError(f"env.native is true, but {env.id} has no vector form that takes these kwargs")
+        raise InputError(f"env.native is true, but {env.id} has no vector form with the same kwargs and action masks")
+    if env.action_masks is True and not described.spaces.masked:
+        raise InputError(
+            f'env.action_masks is true, which needs Discrete actions and info["action_mask"] from the reset of {env.id}'
+        )
     policy = _policy(training, described.spaces)
     built = await fleet.call(
         Task("build", m.BuildArgs(policy=policy, seed=config.seed, log_std=training.log_std_init)), m.Built
@@ -62,6 +69,7 @@ async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
         "env.native": native,
         "env.shards": shards,
         "env.fresh_instances": spec.fresh_instances,
+        "env.action_masks": policy.spaces.masked,
         "training.policy": policy.network,
         "training.horizon": horizon,
         "training.learner_threads": config.hardware.threads
@@ -74,6 +82,7 @@ async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
     for name, value in choices.items():
         config = config.edited(name, value)
     rollout = per_update * ((1 if policy.spaces.is_image else 4) * math.prod(policy.spaces.observation) + 64)
+    rollout += per_update * policy.spaces.head * policy.spaces.masked
     memory = Memory(
         driver=(3 + training.lag) * rollout + 10 * built.weights.nbytes,
         per_task=3 * rollout // training.learners + 10 * built.weights.nbytes,

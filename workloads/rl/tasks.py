@@ -2,6 +2,7 @@
 
 from fednode.core import seeds
 from fednode.core.contract import Context
+from fednode.workloads.nets.exclusive import exclusively
 from fednode.workloads.rl import environments, weights
 from fednode.workloads.rl import messages as m
 from fednode.workloads.rl.actor import Actor
@@ -13,7 +14,8 @@ __all__ = ["Actor", "Learner", "build", "describe", "evaluate"]
 
 
 def describe(args: m.EnvSpec, context: Context) -> m.Described:
-    return environments.describe(args, context)
+    with exclusively(0):
+        return environments.describe(args, context)
 
 
 def build(args: m.BuildArgs, context: Context) -> m.Built:

@@ -10,6 +10,7 @@ from fednode.core.finished import mean_with_interval
 from fednode.workloads.nets.optimiser import Optimiser
 from fednode.workloads.rl import environments, losses, targets, weights
 from fednode.workloads.rl import messages as m
+from fednode.workloads.rl.actor import Actor
 from fednode.workloads.rl.config import Training
 from fednode.workloads.rl.distributions import Categorical
 from fednode.workloads.rl.learner import Learner
@@ -167,6 +168,55 @@ def test_an_update_matches_stable_baselines3s_on_the_same_batch_and_weights(env_
     assert learned.figures["value_loss"] == pytest.approx(logged["train/value_loss"], rel=1e-4)
     assert learned.figures["entropy"] == pytest.approx(-logged["train/entropy_loss"], rel=1e-4)
     assert learned.optimiser.steps < 30
+
+
+@pytest.mark.parametrize("in_torch", [False, True])
+@pytest.mark.parametrize("algorithm", ["ppo", "a2c", "impala"])
+def test_a_masked_gradient_is_autograds_over_the_legal_actions_alone(algorithm, in_torch):
+    context, spec, rng = task_context(), m.EnvSpec(id="user_envs:Picky-v0", kwargs={}), np.random.default_rng(0)
+    spaces = environments.describe(spec, context).spaces
+    policy = m.PolicySpec(spaces=spaces, network="mlp", hidden=(8,), activation="tanh")
+    module = ActorCritic(policy.model_dump())
+    old = rng.normal(0, 0.5, sum(weight.numel() for weight in module.parameters())).astype(np.float32)
+    new = old + rng.normal(0, 0.1, len(old)).astype(np.float32)
+    actor = Actor.create(m.ActorArgs(env=spec, policy=policy, seed=0, first=0, count=3, native=True), context)
+    asked = m.RolloutArgs(
+        acting=m.Acting(weights=old, observations=None), update=0, steps=8, gamma=0, with_values=algorithm != "impala"
+    )
+    rollout = actor.collect(asked, context).rollout
+    legal, taken, rewards = (
+        torch.tensor(part[rollout.valid]) for part in (rollout.legal, rollout.actions, rollout.rewards)
+    )
+    assert (len(rewards), rewards.tolist()) == (18, (taken[:, 0] + 1).tolist())
+
+    def judged(flat):
+        torch.nn.utils.vector_to_parameters(torch.tensor(flat), module.parameters())
+        output = module(torch.ones(18, 2))
+        choice = torch.distributions.Categorical(logits=output[:, :-1][legal].view(18, 2))
+        return choice.log_prob(legal.cumsum(1).gather(1, taken.long())[:, 0] - 1), choice.entropy(), output[:, -1]
+
+    before, _, old_values = (part.detach() for part in judged(old))
+    assert rollout.log_probs[rollout.valid] == pytest.approx(before.numpy(), abs=1e-5)
+    log_probs, entropy, values = judged(new)
+    ratio, advantages, returns = (log_probs - before).exp(), rewards - old_values, rewards
+    if algorithm == "impala":
+        advantages = (ratio.clamp(max=1) * (rewards - values)).detach()
+        returns = values.detach() + advantages
+    clipped = torch.minimum(ratio * advantages, ratio.clamp(0.8, 1.2) * advantages)
+    objective = clipped if algorithm == "ppo" else log_probs * advantages
+    (0.5 * (values - returns).square() - objective - 0.3 * entropy).mean().backward()
+    wanted = torch.cat([weight.grad.flatten() for weight in module.parameters()]).numpy()
+
+    settings = {"gamma": 0, "ent_coef": 0.3, "normalize_advantage": False, "activation_checkpointing": in_torch}
+    training = Training(algorithm=algorithm, micro_batch=7, **settings)
+    learner = Learner(m.LearnerArgs(policy=policy, training=training, seed=0, rank=0), context)
+    lesson = m.Lesson(
+        update=0, rollouts=[rollout], optimiser=Optimiser.at(new), rate=0, clip_range=0.2, reward_scale=1, minibatches=1
+    )
+    tally = learner.begin(lesson, context).advantages[0]
+    found = learner.gradient(m.GradientArgs(weights=new, index=0, advantages=tally), context).values
+    assert found[: len(new)] == pytest.approx(wanted, abs=1e-5)
+    assert found[len(new) :][[0, 2]] == pytest.approx([-objective.mean().item(), entropy.mean().item()], abs=1e-5)
 
 
 def test_initial_weights_are_orthogonal_and_fit_the_exported_module():

@@ -1,9 +1,11 @@
 import importlib.util
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 import torch
 from examples import QUIET, history, merged, result_bytes, run_here, task_context
@@ -33,12 +35,16 @@ def resumed(config, out="resumed"):
 
 
 MIXED = rl("Pendulum-v1", normalize_observations=True, normalize_rewards=True, learners=2, batch_size=32)
+PICKY = "user_envs:Picky-v0"  # raises at an illegal action, which would leave a native run inexact
+MASKED = rl(PICKY, 4, {"episodes": 2, "deterministic": False}, learners=2, batch_size=32, ent_coef=0.01)
 EXPERIMENTS = {
     "native": rl(),
     "one by one": rl(env_keys={"native": False, "kwargs": {"max_episode_steps": 11}}, algorithm="a2c"),
     "continuous": MIXED,
     "impala": rl(algorithm="impala", lag=2, learners=3),
     "images": rl("user_envs:Bright", updates=2, policy="impala_cnn", n_epochs=1),
+    "masked": MASKED,
+    "masked, one by one": rl(PICKY, 4, env_keys={"native": False}, algorithm="impala"),
 }
 
 
@@ -48,9 +54,15 @@ def test_a_resumed_run_has_the_same_bytes(name):
     assert (result_bytes(again), again.exact) == (result_bytes(run_here(EXPERIMENTS[name])), True)
 
 
-@pytest.mark.parametrize("nodes", [pytest.param(1, marks=pytest.mark.slow), 3])
-def test_the_number_of_nodes_never_changes_the_bytes(nodes):
-    here, there = run_here(MIXED), fednode.run(MIXED, nodes=nodes, progress=False)
+@pytest.mark.parametrize(
+    ("name", "nodes"),
+    [
+        ("continuous", 3),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in (("continuous", 1), ("masked", 1), ("masked", 3))),
+    ],
+)
+def test_the_number_of_nodes_never_changes_the_bytes(name, nodes):
+    here, there = run_here(EXPERIMENTS[name]), fednode.run(EXPERIMENTS[name], nodes=nodes, progress=False)
     assert (result_bytes(there), history(there)) == (result_bytes(here), history(here))
 
 
@@ -88,6 +100,45 @@ def test_a_time_limit_bootstraps_from_the_last_real_observation():
     advantages = errors[0] + errors[1] * (1 + lam) + errors[2] * (1 + lam + lam**2)
     assert advantages == pytest.approx(0, abs=0.1) and last > 1
     assert (run.metrics[-1]["episode_return"], run.metrics[-1]["eval_return"]) == (3, 6)
+
+
+@pytest.mark.parametrize(("algorithm", "native"), [("ppo", True), ("a2c", False), ("impala", True)])
+def test_masked_actions_are_never_taken_and_the_best_legal_one_is_learned(algorithm, native, caplog):
+    run = run_here(
+        rl(PICKY, 25, {"episodes": 20}, {"native": native}, algorithm=algorithm, learning_rate=0.01, gamma=0)
+    )
+    assert run.exact and "crashed" not in caplog.text
+    assert 0.5 < run.metrics[0]["entropy"] < math.log(2) + 1e-6
+    assert run.metrics[-1]["episode_return"] > 11  # the better of two pays 4 a turn on average, and either 3
+    trained = policy.load(use("export", run.path))
+    assert [trained.act([1, 1], mask) for mask in ([1, 0, 0, 0, 0], [1, 0, 0, 1, 0])] == [1, 4]
+    for mask in (None, [1, 1], [0] * 5):
+        with pytest.raises(ValueError, match="mask"):
+            trained.act([1, 1], mask)
+
+
+def test_taxis_masks_are_found_and_can_be_ignored():
+    taxi = max(name for name in gymnasium.registry if name.startswith("Taxi"))
+    heeded, ignored = (
+        run_here(rl(taxi, 1, {"episodes": 1, "max_steps": 20}, {"action_masks": masks})) for masks in ("auto", False)
+    )
+    assert heeded.metrics[-1]["eval_return"] == -20  # an illegal pick-up or drop-off would cost 10
+    assert heeded.metrics[0]["entropy"] < 1.3 and ignored.metrics[0]["entropy"] == pytest.approx(math.log(6), abs=0.01)
+
+
+@pytest.mark.parametrize("native", [True, False])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("short", r"4\], not \[.*5\]"),
+        ("empty", "no legal action"),
+        ("logits", "other than 0 and 1"),
+        ("missing", "not in all"),
+    ],
+)
+def test_a_wrong_mask_stops_the_run(native, fault, message):
+    with pytest.raises(fednode.InputError, match=message):
+        run_here(rl(PICKY, env_keys={"native": native, "kwargs": {"fault": fault}}))
 
 
 def test_a_delayed_reset_is_not_counted_as_a_step():
@@ -171,6 +222,7 @@ print(total)"""
         (rl("CartPol-v1"), "Did you mean: `CartPole`"),
         (rl(env_keys={"kwargs": {"gravty": 1}}), "unexpected keyword argument 'gravty'"),
         (rl("Pendulum-v1", env_keys={"native": True}), "has no vector form"),
+        (rl(env_keys={"action_masks": True}), "needs Discrete actions and info"),
         (rl(policy="nature_cnn"), "needs images of bytes"),
         (rl(learners=4), "training.learners is 4, but env.shards is 3"),
         (rl(algorithm="a2c", n_epochs=2), "training.n_epochs applies only to ppo"),
