@@ -11,26 +11,26 @@ from fednode.core.errors import InputError
 from fednode.core.schema import Count, CountOrAuto, KeyProblem, Name, OwnChoice, Scope, Section, canonical, choice, key
 from fednode.workloads.cfr.game import Game
 from fednode.workloads.cfr.games import liars_dice, open_spiel, poker
-from fednode.workloads.cfr.holdem.games import Holdem, Postflop, PushFold
+from fednode.workloads.cfr.holdem.config import Holdem, Postflop, PushFold
 from fednode.workloads.nets.team import Team
 
 
 class Kuhn(Section):
-    kind: Literal["kuhn"] = "kuhn"
+    kind: Literal["kuhn"] = key("kuhn", "Kuhn poker: three cards and one bet.")
 
     def make(self, context: Context) -> Game[Any]:
         return poker.KUHN
 
 
 class Leduc(Section):
-    kind: Literal["leduc"] = "leduc"
+    kind: Literal["leduc"] = key("leduc", "Leduc poker: six cards and two rounds of betting.")
 
     def make(self, context: Context) -> Game[Any]:
         return poker.LEDUC
 
 
 class LiarsDice(Section):
-    kind: Literal["liars_dice"] = "liars_dice"
+    kind: Literal["liars_dice"] = key("liars_dice", "Liar's Dice with one die each; the highest face is wild.")
     sides: int = key(6, "Of each player's die.", ge=2, le=100)
 
     def make(self, context: Context) -> Game[Any]:
@@ -38,7 +38,7 @@ class LiarsDice(Section):
 
 
 class OpenSpiel(Section):
-    kind: Literal["open_spiel"] = "open_spiel"
+    kind: Literal["open_spiel"] = key("open_spiel", "A two-player zero-sum game of OpenSpiel, which is an extra.")
     name: str = key(..., "As OpenSpiel writes it, with any parameters.")
 
     def make(self, context: Context) -> Game[Any]:
@@ -58,33 +58,33 @@ WalkableChoice = Annotated[_Walkable, choice(_Walkable)]
 _Games = _Walkable | Postflop | Holdem
 GameChoice = Annotated[_Games, choice(_Games)]
 
-FullWidth = Literal["cfr", "cfr_plus", "dcfr", "pcfr_plus", "pdcfr_plus"]
+FullWidthAlgorithm = Literal["cfr", "cfr_plus", "dcfr", "pcfr_plus", "pdcfr_plus"]
 
 
 _NEURAL = (
     *Team.model_fields,
-    *("hidden", "learning_rate", "batch_size", "learn_every", "episodes_per_update"),
+    *("net_arch", "learning_rate", "batch_size", "learn_every", "episodes_per_update"),
     *("anticipation", "epsilon", "replay_size", "reservoir_size"),
 )
 
 
 class Training(Team):
-    algorithm: Annotated[FullWidth | Literal["external_sampling", "outcome_sampling", "nfsp"], Name] = key(
+    algorithm: Annotated[FullWidthAlgorithm | Literal["external_sampling", "outcome_sampling", "nfsp"], Name] = key(
         "cfr_plus", "The solver."
     )
     iterations: Count = key(
         1000, "The length of the run. Each is a pass for both players, or a game of NFSP.", Scope.LENGTH, le=2**53
     )
-    iterations_per_step: CountOrAuto = key("auto", "Iterations in one task; auto follows the game's size.")
+    iterations_per_step: CountOrAuto = key("auto", "Iterations in one step; auto follows the game's size.")
     target_exploitability: float | None = key(None, "Stop at an evaluation that is this low.", ge=0)
     shards: CountOrAuto = key(
         "auto", "Full width: parts into which the game is split at its first public card; auto splits large spots."
     )
     samplers: Count = key(2, "Sampling and NFSP: tasks that share each step's iterations.", le=4096)
     exploration: float = key(0.6, "Outcome sampling: the share of uniform play by the player who learns.", gt=0, le=1)
-    baseline: float = key(0.0, "Outcome sampling: the rate at which baselines learn; 0 uses none.", ge=0, le=1)
+    baseline_rate: float = key(0.0, "Outcome sampling: the rate at which baselines learn; 0 uses none.", ge=0, le=1)
     compile: bool = key(True, "Sampling: false walks the game's own states, for a game too large to compile.")
-    hidden: tuple[Count, ...] = key((128,), "NFSP: the widths of the hidden layers.", max_length=16)
+    net_arch: tuple[Count, ...] = key((128,), "NFSP: the widths of the hidden layers.", max_length=16)
     learning_rate: float = key(0.002, "NFSP: Adam's rate.", gt=0)
     batch_size: Count = key(128, "NFSP: samples in a gradient step, for each network.", le=2**20)
     learn_every: Count = key(64, "NFSP: a player's decisions for each gradient step.")
@@ -107,10 +107,10 @@ class Training(Team):
         outcome = self.algorithm == "outcome_sampling"
         sampled = self.samples or self.neural
         applies = {"shards": self.shards == 1 or not sampled, "samplers": sampled}
-        applies |= {"exploration": outcome, "baseline": outcome, "compile": self.samples}
+        applies |= {"exploration": outcome, "baseline_rate": outcome, "compile": self.samples}
         applies |= dict.fromkeys(_NEURAL, self.neural)
-        if not self.compile and self.samples and (self.baseline or self.target_exploitability is not None):
-            raise KeyProblem("compile", "is false, but baseline and target_exploitability need the compiled game")
+        if not self.compile and self.samples and (self.baseline_rate or self.target_exploitability is not None):
+            raise KeyProblem("compile", "is false, but baseline_rate and target_exploitability need the compiled game")
         if self.learners > min(self.samplers, self.batch_size) and self.neural:
             raise KeyProblem("learners", f"is {self.learners}, which is more than samplers or batch_size")
         for name in applies:
@@ -126,7 +126,7 @@ def _entry(given: Any, name: str) -> Any:
 
 class CFRConfig(Config):
     game: GameChoice = key(Leduc(), "What is played.")
-    training: Training = Training()
+    training: Training = key(Training(), "The solver and its settings.")
 
     @model_validator(mode="before")
     @classmethod
@@ -144,8 +144,8 @@ class CFRConfig(Config):
     @model_validator(mode="after")
     def _solvable(self) -> Self:
         training = self.training
-        if isinstance(self.game, Postflop) and training.algorithm not in get_args(FullWidth):
-            options = ", ".join(get_args(FullWidth))
+        if isinstance(self.game, Postflop) and training.algorithm not in get_args(FullWidthAlgorithm):
+            options = ", ".join(get_args(FullWidthAlgorithm))
             raise KeyProblem("training.algorithm", f"is {training.algorithm}, but a spot is solved by {options}")
         if isinstance(self.game, Holdem):
             if training.algorithm != "external_sampling":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fednode.core.values import Blob, Record
-from fednode.workloads.cfr.config import FullWidth, Training, WalkableChoice
+from fednode.workloads.cfr.config import FullWidthAlgorithm, Training, WalkableChoice
 
 
 class CompileArgs(Record):
@@ -16,7 +16,7 @@ class Compiled(Record):
 
 class SolverArgs(Record):
     game: Blob
-    algorithm: FullWidth
+    algorithm: FullWidthAlgorithm
     index: int
     shards: int
 

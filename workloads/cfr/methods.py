@@ -91,7 +91,7 @@ class FullWidth(OnCompiled):
 
 class Sampling(OnCompiled):
     async def start(self, fleet: Fleet) -> Arrays:
-        baselines = np.zeros(self.histories * (self.config.training.baseline > 0))
+        baselines = np.zeros(self.histories * (self.config.training.baseline_rate > 0))
         return {"sums": np.zeros(self.sequences), "regrets": np.zeros(self.sequences), "baselines": baselines}
 
     async def advance(self, tables: Arrays, done: int, count: int, fleet: Fleet) -> tuple[Arrays, Metrics]:

@@ -10,7 +10,7 @@ from fednode.workloads.cfr import messages as m
 from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.driver import CFRDriver, Setup
 from fednode.workloads.cfr.holdem import grids, spot_method, whole_method
-from fednode.workloads.cfr.holdem.games import Holdem, Postflop, PushFold
+from fednode.workloads.cfr.holdem.config import Holdem, Postflop, PushFold
 from fednode.workloads.cfr.methods import FullWidth, Sampling, Walking
 from fednode.workloads.cfr.nfsp.method import BYTES_PER_ENTRY, Nfsp
 

@@ -52,7 +52,15 @@ def sample(args: m.SampleArgs, context: Context) -> m.Sampled:
         sampling.external(tree, regrets, regrets, sums, args.iterations, args.seed)
     else:
         sampling.outcome(
-            tree, regrets, regrets, sums, baselines, training.baseline, training.exploration, args.iterations, args.seed
+            tree,
+            regrets,
+            regrets,
+            sums,
+            baselines,
+            training.baseline_rate,
+            training.exploration,
+            args.iterations,
+            args.seed,
         )
     return m.Sampled(regrets=regrets, sums=sums, baselines=baselines)
 

@@ -18,7 +18,7 @@ from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.game import CHANCE, END, Game
 from fednode.workloads.cfr.holdem import tools as holdem
 from fednode.workloads.cfr.holdem.advisor import Advisor
-from fednode.workloads.cfr.holdem.games import Holdem, Postflop
+from fednode.workloads.cfr.holdem.config import Holdem, Postflop
 from fednode.workloads.cfr.sequence_form import Judge
 from fednode.workloads.cfr.strategy import Strategy, normalised
 

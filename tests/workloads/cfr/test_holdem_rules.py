@@ -18,7 +18,7 @@ from fednode.workloads.cfr.holdem.cards import (
     distinct_boards,
     parse_cards,
 )
-from fednode.workloads.cfr.holdem.games import LIMIT_CAPS
+from fednode.workloads.cfr.holdem.config import LIMIT_CAPS, Holdem
 from fednode.workloads.cfr.holdem.moves import read_move, split_moves
 from fednode.workloads.cfr.holdem.ranges import parse_range
 from fednode.workloads.cfr.holdem.rules import CALL, DEAL, FOLD, Rules
@@ -219,3 +219,8 @@ def test_a_bet_between_two_sizes_is_translated_by_the_pseudo_harmonic_rule():
 
     assert [read(bet) for bet in (19, 21, 50, 71, 72, 500)] == [0, 50, 50, 50, 100, 100]
     assert np.mean([read(75, rng) == 50 for _ in range(3000)]) == pytest.approx(3 / 7, abs=0.03)
+
+
+def test_stacks_are_given_in_the_order_of_the_blinds():
+    rules = Holdem(blinds=(1, 2), stack=(10, 30)).tree().rules
+    assert rules.raise_bounds(rules.start()) == (400, 1000)  # the small blind acts first

@@ -19,8 +19,8 @@ from fednode.workloads.cfr.game import CHANCE, END
 from fednode.workloads.cfr.holdem import push_fold
 from fednode.workloads.cfr.holdem.advisor import Advisor
 from fednode.workloads.cfr.holdem.cards import CLASS_OF, CLASSES, HANDS, named
+from fednode.workloads.cfr.holdem.config import Postflop
 from fednode.workloads.cfr.holdem.evaluator import strength
-from fednode.workloads.cfr.holdem.games import Postflop
 from fednode.workloads.cfr.holdem.moves import name_of
 from fednode.workloads.cfr.holdem.range_solver import RangeSolver
 from fednode.workloads.cfr.holdem.rules import DEAL, Rules

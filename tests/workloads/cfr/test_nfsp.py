@@ -40,7 +40,7 @@ def test_a_reservoir_keeps_early_and_late_samples_alike_and_a_replay_buffer_the_
 def test_self_play_earns_the_exact_value_of_its_policy_and_gradients_match_plain_layers(device):
     if device != "cpu" and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
-    context, game, args = acting(device, anticipation=1e-9, hidden=(16,))
+    context, game, args = acting(device, anticipation=1e-9, net_arch=(16,))
     played = self_play(m.PlayArgs(**vars(args), episodes=100_000, epsilon=0, seed=1), context)
     policy = average_policy(args, context).probabilities
     assert played.rewards[played.players == 0].sum() / 100_000 == pytest.approx(

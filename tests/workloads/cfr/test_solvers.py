@@ -105,7 +105,7 @@ def test_sampled_regrets_are_unbiased_and_baselines_cut_their_variance():
     [
         ({"algorithm": "external_sampling"}, 0.09),
         ({"algorithm": "outcome_sampling"}, 0.7),
-        ({"algorithm": "outcome_sampling", "baseline": 0.3, "samplers": 4}, 0.43),
+        ({"algorithm": "outcome_sampling", "baseline_rate": 0.3, "samplers": 4}, 0.43),
     ],
 )
 def test_parallel_samplers_converge_like_one(training, bound):
@@ -118,7 +118,7 @@ def test_parallel_samplers_converge_like_one(training, bound):
     "training",
     [
         {"iterations": 400, "iterations_per_step": 2, "shards": 3},
-        {"algorithm": "outcome_sampling", "baseline": 0.1, "iterations": 4_000_000, "iterations_per_step": 20_000},
+        {"algorithm": "outcome_sampling", "baseline_rate": 0.1, "iterations": 4_000_000, "iterations_per_step": 20_000},
         {"algorithm": "nfsp", "learners": 2, "iterations": 15_000, "iterations_per_step": 200, "replay_size": 3000},
     ],
     ids=["full width", "sampling", "nfsp"],
@@ -204,10 +204,10 @@ class Pennies:
     ("config", "message"),
     [
         (cfr({"kind": "liars_dice", "sides": 30}), r"the game has about \S+ histories.*training.compile=false"),
-        (cfr(algorithm="outcome_sampling", compile=False, baseline=0.1), "need the compiled game"),
-        (cfr(hidden=[8]), "training.hidden does not apply to cfr_plus"),
+        (cfr(algorithm="outcome_sampling", compile=False, baseline_rate=0.1), "need the compiled game"),
+        (cfr(net_arch=[8]), "training.net_arch does not apply to cfr_plus"),
         (cfr("kuhn", shards=2), "public chance events split it into 1"),
-        (cfr(baseline=0.1), "training.baseline does not apply to cfr_plus"),
+        (cfr(baseline_rate=0.1), "training.baseline_rate does not apply to cfr_plus"),
         (cfr("leduk"), "did you mean leduc"),
     ],
 )

@@ -15,7 +15,7 @@ from fednode.core.errors import InputError
 from fednode.workloads.cfr.holdem import evaluator
 from fednode.workloads.cfr.holdem.buckets import Layout, bucket_of
 from fednode.workloads.cfr.holdem.cards import CLASS_OF, CLASSES, HAND_OF, HANDS, named, parse_cards, renamed
-from fednode.workloads.cfr.holdem.games import Holdem, Postflop
+from fednode.workloads.cfr.holdem.config import Holdem, Postflop
 from fednode.workloads.cfr.holdem.moves import name_of, read_move, split_moves
 from fednode.workloads.cfr.holdem.rules import CALL, DEAL, Betting
 from fednode.workloads.cfr.holdem.spot import Cards

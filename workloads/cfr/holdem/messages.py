@@ -4,13 +4,13 @@ import numpy as np
 
 from fednode.core.arrays import Arrays
 from fednode.core.values import Blob, Record
-from fednode.workloads.cfr.config import FullWidth
-from fednode.workloads.cfr.holdem.games import Postflop
+from fednode.workloads.cfr.config import FullWidthAlgorithm
+from fednode.workloads.cfr.holdem.config import Postflop
 
 
 class SpotArgs(Record):
     game: Postflop
-    algorithm: FullWidth
+    algorithm: FullWidthAlgorithm
     index: int
     shards: int
 

@@ -1,5 +1,6 @@
 """Ranges in the usual notation, such as `QQ+,AKs,A5s-A2s,KQo:0.5`."""
 
+import math
 import re
 
 import numpy as np
@@ -41,12 +42,16 @@ def _entries(piece: str) -> list[str]:
     return ["".join(words)] if whole else words
 
 
-def _weight(text: str) -> float:
+def fraction(text: str) -> float:
+    """From `0.5` or `50%`. Anything else gives NaN, which lies within no bounds."""
     try:
-        weight = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
-        weight = -1
-    if not 0 <= weight <= 1:
+        return math.nan
+
+
+def _weight(text: str) -> float:
+    if not 0 <= (weight := fraction(text)) <= 1:
         raise InputError("the weight should be from 0 to 1, or from 0% to 100%")
     return weight
 

@@ -14,7 +14,7 @@ from fednode.workloads.cfr.driver import Setup
 from fednode.workloads.cfr.holdem import grids
 from fednode.workloads.cfr.holdem import messages as m
 from fednode.workloads.cfr.holdem.advisor import described
-from fednode.workloads.cfr.holdem.games import Postflop
+from fednode.workloads.cfr.holdem.config import Postflop
 from fednode.workloads.cfr.holdem.spot import Spot
 from fednode.workloads.cfr.messages import Iterations, Judged
 from fednode.workloads.cfr.methods import take_turns

@@ -19,7 +19,7 @@ from fednode.workloads.cfr.holdem import grids
 from fednode.workloads.cfr.holdem import messages as m
 from fednode.workloads.cfr.holdem.advisor import described
 from fednode.workloads.cfr.holdem.buckets import Layout
-from fednode.workloads.cfr.holdem.games import Holdem
+from fednode.workloads.cfr.holdem.config import Holdem
 from fednode.workloads.cfr.methods import batches
 
 log = logging.getLogger(__name__)

@@ -73,7 +73,7 @@ class Networks:
 
 
 def networks_of(agent: m.Agent, context: Context) -> Networks:
-    hidden = agent.training.hidden
+    hidden = agent.training.net_arch
     return context.cached((Networks, agent.game, hidden), lambda: Networks(context.read(agent.game), hidden, context))
 
 

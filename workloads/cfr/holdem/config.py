@@ -15,7 +15,7 @@ from fednode.core.schema import KeyProblem, Name, Section, key
 from fednode.workloads.cfr.game import Game
 from fednode.workloads.cfr.holdem.cards import clear_of, parse_cards
 from fednode.workloads.cfr.holdem.push_fold import PushOrFold
-from fednode.workloads.cfr.holdem.ranges import parse_range
+from fednode.workloads.cfr.holdem.ranges import fraction, parse_range
 from fednode.workloads.cfr.holdem.rules import CHIP, Rules
 from fednode.workloads.cfr.holdem.spot import Spot
 from fednode.workloads.cfr.holdem.tree import Sizes, Tree, grow
@@ -52,11 +52,7 @@ def _share(given: Any) -> float | str:
     text = re.sub(r"\s", "", str(given).lower())
     if re.fullmatch("all[-_]?in", text):
         return "all_in"
-    try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = 0
-    if not 0 < share < math.inf:
+    if not 0 < (share := fraction(text)) < math.inf:
         raise ValueError(f"has {given!s:.40}, but a size is a share of the pot above 0, such as 0.5 or 50%, or all_in")
     return share
 
@@ -102,11 +98,11 @@ class _Abstracted(Section):
 
 
 class Postflop(_Abstracted):
-    kind: Literal["postflop"] = "postflop"
+    kind: Literal["postflop"] = key("postflop", "One river, turn or flop of Hold'em, range against range.")
     board: Text = key(..., "Three to five cards, such as Ks7d2c.", max_length=100)
     ranges: Ranges = key(("any", "any"), 'Of the player who acts first, then of the other: ["QQ+,AK", "77+"].')
     pot: Chips = key(100.0, "At the start of the round.")
-    stack: Stacks = key(200.0, "What each player has behind; or one for each.")
+    stack: Stacks = key(200.0, "What each player has behind; or one for each, in the order of ranges.")
     bet_sizes: Shares = key((0.5, 1.0), "Shares of the pot, or all_in.")
     raise_sizes: Shares = key((1.0,), "Shares of the pot after a call, or all_in.")
     max_raises: int = key(3, "Raises of a bet in one round, not counting all_in.", ge=0, le=16)
@@ -130,12 +126,12 @@ class Postflop(_Abstracted):
 
 
 class Holdem(_Abstracted):
-    kind: Literal["holdem"] = "holdem"
+    kind: Literal["holdem"] = key("holdem", "The whole game of heads-up Hold'em, abstracted.")
     betting: Annotated[Literal["no_limit", "limit"], Name] = key(
         "no_limit", "In limit a bet is the big blind, and twice that from the turn on."
     )
     blinds: tuple[Chips, Chips] = key((1.0, 2.0), "The small and the big one.")
-    stack: Stacks = key(200.0, "Before the blinds; or the big blind's and the button's.")
+    stack: Stacks = key(200.0, "Before the blinds; or the small blind's, then the big blind's.")
     bet_sizes: Shares = key((0.5, 1.0, "all_in"), "No-limit: shares of the pot, or all_in.")
     raise_sizes: Shares = key((1.0, "all_in"), "No-limit: shares of the pot after a call, or all_in.")
     max_raises: int = key(2, "No-limit: raises in a round after the first bet or raise, not all_in.", ge=0, le=16)
@@ -156,13 +152,14 @@ class Holdem(_Abstracted):
 
     def tree(self) -> Tree:
         small, big = (round(blind * CHIP) for blind in self.blinds)
+        stacks = self._stacks()[::-1]  # seat 0 is the big blind
         if self.betting == "no_limit":
-            return grow(Rules(self._stacks(), (big, small)), self._sizes())
-        return grow(Rules(self._stacks(), (big, small), limits=(big, big, 2 * big, 2 * big), caps=LIMIT_CAPS), Sizes())
+            return grow(Rules(stacks, (big, small)), self._sizes())
+        return grow(Rules(stacks, (big, small), limits=(big, big, 2 * big, 2 * big), caps=LIMIT_CAPS), Sizes())
 
 
 class PushFold(Section):
-    kind: Literal["push_fold"] = "push_fold"
+    kind: Literal["push_fold"] = key("push_fold", "Hold'em in which the small blind goes all in or folds.")
     stack: float = key(10.0, "In big blinds, before the blinds of 0.5 and 1.", ge=1, le=1000)
 
     def make(self, context: Context) -> Game[Any]:
