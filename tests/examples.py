@@ -30,6 +30,12 @@ def dropout_and_batch_norm(**changes):
     return merged(fl(training=training, clients=clients), changes)
 
 
+def muzero(**training):
+    small = {"steps": 3, "games_per_step": 3, "samplers": 2, "gradient_steps": 3, "batch_size": 16, "replay_size": 1000}
+    settings = {"search": {"simulations": 2}, "evaluation": {"every": 0, "episodes": 4}}
+    return QUIET | {"workload": "muzero", "training": small | training} | settings
+
+
 def tally(**changes):
     """Needs no torch, so its nodes start at once. It uses shards, tickets and blobs."""
     return merged(QUIET | {"workload": "tally", "checkpoint": {"every_seconds": 0.2}}, changes)

@@ -19,9 +19,10 @@ def search_operation(network: str, simulations: int) -> str:
 
 
 class Search(Section):
-    simulations: Count = key(16, "The nodes that a search adds to its tree.", le=MAX_SIMULATIONS)
+    simulations: Count = key(8, "The nodes that a search adds to its tree.", le=MAX_SIMULATIONS)
     candidates: Count = key(8, "The most moves at the root among which the simulations are shared.", le=30)
     value_scale: float = key(1.0, "How far the values that a search finds outweigh the prior.", gt=0, le=1000)
+    prior_power: float = key(0.8, "The root's prior is raised to this; below 1 it never hardens.", ge=0, le=1)
 
 
 class Training(Section):
@@ -38,7 +39,7 @@ class Training(Section):
     unroll: Count = key(4, "The actions and rolls in a stretch.", le=64)
     replay_size: Count = key(300_000, "The latest positions that are kept; a game has about 300.", ge=1000, le=10**9)
     td_lambda: float = key(
-        0.9, "How far a value's target trusts the rest of the game over the next search.", ge=0, le=1
+        0.98, "How far a value's target trusts the rest of the game over the next search.", ge=0, le=1
     )
     consistency: float = key(1.0, "The weight of the loss between predicted and observed latent states.", ge=0)
     learning_rate: float = key(1e-3, "Of Adam.", ge=0)

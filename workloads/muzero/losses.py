@@ -11,6 +11,8 @@ from fednode.workloads.muzero.narde.position import MOVES, OVER, STAGE, WIDTH
 from fednode.workloads.muzero.networks import Networks
 from fednode.workloads.muzero.tree import STAGES, VALUE
 
+VALUE_GAP = 10  # a search reads latent states through their values, so a gap there weighs more than the rest
+
 
 def losses(networks: Networks, stretches: Arrays) -> Tensor:
     """`messages.LOSSES`, as means over the positions. `stretches` has the columns of `Games`, as [length, batch].
@@ -30,6 +32,7 @@ def losses(networks: Networks, stretches: Arrays) -> Tensor:
         unrolled.append(networks.advance(unrolled[-1], actions[index]))
     with torch.no_grad():
         observed = torch.cat([unrolled[0], networks.represent(features[batch:])])
+        judged = networks.predict(observed)[:, VALUE]
     latents = torch.cat(unrolled)
     logits, predicted, stage_logits = networks.predict(latents).tensor_split((VALUE, STAGES), 1)
 
@@ -38,6 +41,6 @@ def losses(networks: Networks, stretches: Arrays) -> Tensor:
         functional.cross_entropy(logits, wanted, reduction="none"),
         (predicted[:, 0] - values).square(),
         functional.cross_entropy(stage_logits, networks.tensor(stages.astype(np.int64).ravel()), reduction="none"),
-        (latents - observed).square().mean(1),
+        (latents - observed).square().mean(1) + VALUE_GAP * (predicted[:, 0] - judged).square(),
     )
     return (torch.stack(each) * networks.tensor((within / within.sum()).astype(np.float32).ravel())).sum(1)

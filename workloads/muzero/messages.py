@@ -40,7 +40,7 @@ class Games(Record):
     actions: np.ndarray  # [T]: the move or roll that followed
     moves: np.ndarray  # [T, MOST_MOVES]: the legal ones
     shares: np.ndarray  # [T, MOST_MOVES]: the search's probability of each, and zero beyond them
-    values: np.ndarray  # [T]: the target, for the player to act
+    values: np.ndarray  # [T]: the target, for the player who is moving or has just moved
 
 
 class MatchArgs(Record):

@@ -8,7 +8,7 @@ from fednode.core.measurements import stored_report
 from fednode.workloads.muzero import messages as m
 from fednode.workloads.muzero.agent import Agent
 from fednode.workloads.muzero.narde.players import PLAYERS, play_on
-from fednode.workloads.muzero.narde.position import MOST_MOVES, OVER, PLAYER, ROLLING, STAGE, openings, scores, throw
+from fednode.workloads.muzero.narde.position import MOST_MOVES, OVER, ROLLING, STAGE, movers, openings, scores, throw
 from fednode.workloads.muzero.narde.rules import Rules
 from fednode.workloads.muzero.networks import inferring
 from fednode.workloads.muzero.targets import lambda_returns
@@ -34,7 +34,7 @@ def self_play(args: m.PlayArgs, context: Context) -> m.Games:
             rows.append((games, positions, found.chosen, found.moves, found.shares, found.values))
             positions = rules.step(positions, found.chosen)
             over = positions[:, STAGE] == OVER
-            note(over, np.zeros(over.sum(), int), scores(positions[over], positions[over, PLAYER]))
+            note(over, np.zeros(over.sum(), int), scores(positions[over], movers(positions[over])))
             games, positions = games[~over], positions[~over]
 
     numbers, *columns = map(np.concatenate, zip(*rows, strict=True))
@@ -45,7 +45,7 @@ def self_play(args: m.PlayArgs, context: Context) -> m.Games:
         actions=actions.astype(np.uint8),
         moves=moves,
         shares=shares.astype(np.float16),
-        values=lambda_returns(positions, values, args.td_lambda),
+        values=lambda_returns(positions[:, STAGE], movers(positions), values, args.td_lambda),
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fednode.workloads.muzero import tree
 from fednode.workloads.muzero.config import Search
-from fednode.workloads.muzero.narde.position import MOST_MOVES
+from fednode.workloads.muzero.narde.position import MOST_MOVES, MOVES
 
 
 class Model(Protocol):
@@ -41,6 +41,7 @@ def search(
         reached=np.full((games, width), tree.NONE),
     )
     trees.outputs[0] = model.begin(positions, nodes)
+    trees.outputs[0, :, :MOVES] *= settings.prior_power
     noise = rng.gumbel(size=(games, MOST_MOVES)) if rng else np.zeros((games, MOST_MOVES))
     visits = halving(width, settings.simulations).take(tree.plant(trees, legal, noise), 1)
     parents, actions = np.empty((2, games), np.int64)

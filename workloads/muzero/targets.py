@@ -3,18 +3,18 @@
 import numpy as np
 from numba import njit
 
-from fednode.workloads.muzero.narde.position import MOVING, OVER, PLAYER, STAGE
+from fednode.workloads.muzero.narde.position import MOVING, OVER
 
 
 @njit(nogil=True, cache=True)
-def lambda_returns(positions: np.ndarray, values: np.ndarray, weight: float) -> np.ndarray:
+def lambda_returns(stages: np.ndarray, movers: np.ndarray, values: np.ndarray, weight: float) -> np.ndarray:
     """TD(lambda) over whole games laid end to end. `values` holds each search's value, and each game's score."""
     targets, following = np.empty(len(values), np.float32), 0.0  # `following` is for player 0
     for row in range(len(values) - 1, -1, -1):
-        sign = 1 - 2 * positions[row, PLAYER]
-        if positions[row, STAGE] == OVER:
+        sign = 1 - 2 * movers[row]
+        if stages[row] == OVER:
             following = sign * values[row]
         targets[row] = sign * following
-        if positions[row, STAGE] == MOVING:
+        if stages[row] == MOVING:
             following = weight * following + (1 - weight) * sign * values[row]
     return targets

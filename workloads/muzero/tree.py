@@ -1,7 +1,9 @@
 """Search trees for many games at once, and the CPU kernels that walk them.
 
 Moves are chosen as in Gumbel MuZero (Danihelka et al., 2022). Where the dice are thrown, the rolls take turns by
-their known odds, as in Stochastic MuZero (Antonoglou et al., 2022). A value is for the player who acts at its node.
+their known odds, as in Stochastic MuZero (Antonoglou et al., 2022). A value is for the player who is moving or has
+just moved, so only a roll changes sides. Were it the turn's last move, the model's error in turning the board round
+would hide the small differences between moves.
 
 B games, N nodes (the root is 0, and simulation s adds s), C candidates at the root
 """
@@ -50,8 +52,8 @@ class Trees(NamedTuple):
 
 @_inner
 def _worth(child: np.void) -> float:
-    """To its parent. The turn has passed unless the stage is still MOVING, and a roll never passes it."""
-    return child["value"] if child["stage"] == MOVING or child["action"] >= MOVES else -child["value"]
+    """To its parent."""
+    return child["value"] if child["action"] < MOVES else -child["value"]
 
 
 @_inner

@@ -1,4 +1,4 @@
-"""What a network sees of a position: numbers from 0 to 1, from the side of the player to act.
+"""What a network sees of a position: numbers from 0 to 1, from the side of the player who is moving or has just moved.
 
 For each side, along its own path: whether each point has at least 1, 2 and 3 checkers, and its count. Then for
 each side its checkers borne off, those not yet home, and its pips. Then the first and second die left, one-hot,
@@ -8,7 +8,7 @@ whether a third and a fourth are left, whether 1 and 2 checkers may leave the he
 import numpy as np
 from numba import njit
 
-from fednode.workloads.muzero.narde.position import CHECKERS, DICE, FROM_HEAD, HOME, OVER, POINTS, STAGE
+from fednode.workloads.muzero.narde.position import CHECKERS, DICE, FROM_HEAD, HOME, MOVING, OVER, POINTS, STAGE
 
 _TOTALS = 2 * 4 * POINTS
 _DICE = _TOTALS + 2 * 3
@@ -22,8 +22,9 @@ def observe(positions: np.ndarray) -> np.ndarray:
         row, out = positions[index], features[index]
         for side in range(2):
             left = outside = pips = 0
+            opposite = (side == 1) == (row[STAGE] == MOVING)
             for point in range(POINTS):
-                count = max(0, -row[(point + POINTS // 2) % POINTS] if side else row[point])
+                count = max(0, -row[(point + POINTS // 2) % POINTS] if opposite else row[point])
                 at = 4 * (side * POINTS + point)
                 out[at], out[at + 1], out[at + 2], out[at + 3] = count > 0, count > 1, count > 2, count / CHECKERS
                 left, outside, pips = left + count, outside + count * (point >= HOME), pips + count * (point + 1)

@@ -54,6 +54,11 @@ def openings(starters: np.ndarray) -> np.ndarray:
     return before_roll(boards, starters)
 
 
+def movers(positions: np.ndarray) -> np.ndarray:
+    """The player who is moving, or who has just moved."""
+    return positions[:, PLAYER] ^ (positions[:, STAGE] != MOVING)
+
+
 def scores(positions: np.ndarray, player: np.ndarray | int) -> np.ndarray:
     """What `player` has won: 1, 2 for mars, as much below zero for a loss, and 0 while the game goes on."""
     stake = 1 + (positions[:, :POINTS].sum(1) == CHECKERS)
