@@ -3,5 +3,6 @@ workload: muzero
 training:
   network: small
   steps: 100
+  schedule: linear
 checkpoint:
   every_seconds: 60    # each one holds the replay buffer

@@ -2,7 +2,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from examples import QUIET, fl, tally
+from examples import QUIET, fl, muzero, tally
 from scraping import fetch, needs_prometheus, scrape
 
 import fednode
@@ -14,6 +14,7 @@ WORKLOADS = {
     "steps": QUIET | {"workload": "rl", "env": {"id": "CartPole-v1", "num_envs": 4}, "evaluation": {"episodes": 1}}
     | {"training": {"n_steps": 16, "total_timesteps": 192}},
     "iterations": QUIET | {"workload": "cfr", "game": "kuhn", "training": {"iterations": 30}},
+    "games": muzero(),
 }  # fmt: skip
 
 

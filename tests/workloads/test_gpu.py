@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 import torch
-from examples import dropout_and_batch_norm, fl, result_bytes, run_here
+from examples import dropout_and_batch_norm, fl, muzero, result_bytes, run_here
 from local_training import FUSED, UNEQUAL, assert_agree, fused, plain
+from narde_positions import crowded_boards, rolled, walks
 
 import fednode
 from fednode.core.config import Hardware
 from fednode.hardware import sweep
 from fednode.node import devices
+from fednode.workloads.muzero.narde.players import at_random
+from fednode.workloads.muzero.narde.rules import TORCH, Rules
 from fednode.workloads.nets.graphs import capture_for
 
 KIND = devices.present()[0].partition(":")[0]
@@ -72,4 +75,17 @@ def test_an_auto_group_shrinks_to_fit_and_is_recorded():
 def test_ppo_repeats(env):
     config = {"workload": "rl", "env": {"id": env, "num_envs": 4}, "hardware": {"device": KIND}}
     config["training"] = {"total_timesteps": 512, "n_steps": 32}
+    assert result_bytes(run_here(config)) == result_bytes(run_here(config, overrides=["hardware.parallel_clients=2"]))
+
+
+def test_nardes_tensor_code_agrees_with_the_kernels(device):
+    rng, tensors, kernels = np.random.default_rng(0), Rules(device, form=TORCH), Rules()
+    boards, positions = crowded_boards(rng, 1000, legal=False), walks(rolled(crowded_boards(rng, 1000), rng), rng)
+    moves = at_random(positions, kernels.legal(positions), rng)
+    for name, *inputs in (("rotate", boards), ("blocked", boards), ("legal", positions), ("step", positions, moves)):
+        np.testing.assert_array_equal(getattr(tensors, name)(*inputs), getattr(kernels, name)(*inputs), name)
+
+
+def test_muzero_repeats():
+    config = muzero() | {"hardware": {"device": KIND}}
     assert result_bytes(run_here(config)) == result_bytes(run_here(config, overrides=["hardware.parallel_clients=2"]))

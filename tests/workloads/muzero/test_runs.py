@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from examples import history, merged, muzero, result_bytes, run_here
@@ -7,6 +8,8 @@ from processes import steps_done
 import fednode
 from fednode.core.errors import InputError
 from fednode.using import use
+
+RUN = Path("run")
 
 
 def test_a_resumed_run_has_the_same_bytes():
@@ -33,6 +36,7 @@ def test_killed_nodes_and_a_killed_coordinator_change_nothing(processes):
         node.kill()
     run.reaches("run", 7)
     run.kill()
+    run.wait()
     assert steps_done("run") < 14
     assert result_bytes(fednode.resume("run", nodes=1, progress=False)) == result_bytes(run_here(config))
 
@@ -44,15 +48,15 @@ def test_the_large_networks_train():
 
 
 def test_eval_plays_both_simple_players_or_another_run():
-    run = run_here(muzero(steps=1), "run")
-    figures = use("evaluate", "run")
+    run = run_here(muzero(steps=1), RUN)
+    figures = use("evaluate", RUN)
     for name in ("wins_against_random", "wins_against_heuristic"):
         assert figures[name] == run.metrics[-1][name]
-    assert use("evaluate", "run", episodes=6, against="run")["episodes"] == 6
+    assert use("evaluate", RUN, episodes=6, against=RUN)["episodes"] == 6
 
 
 def test_a_person_plays_a_whole_game(monkeypatch, capsys):
-    run_here(muzero(steps=1), "run")
+    run_here(muzero(steps=1), RUN)
     said = []
 
     def answer(prompt):
@@ -62,7 +66,7 @@ def test_a_person_plays_a_whole_game(monkeypatch, capsys):
         return "25-1" if len(said) == 1 else prompt.rstrip("? ").split(", ")[0].replace("-", " / ")
 
     monkeypatch.setattr("builtins.input", answer)
-    use("play", "run")
+    use("play", RUN)
     assert ["Enter one of these" in text for text in said] == [False, True] + [False] * (len(said) - 2)
     assert re.search(r"Borne off: (X 15, O \d+\.\nYou get \+|X \d+, O 15\.\nYou get -)[12]", said[-1])
 
