@@ -1,12 +1,14 @@
 """MuZero's representation, dynamics and prediction networks (Schrittwieser et al., 2020), over one flat vector.
 
 The dynamics takes rolls as it takes moves. In place of a reward the prediction gives the stage of the game, so a
-search learns from it who acts next. A latent state is standardised, which keeps long unrolls bounded.
+search learns from it who acts next. A latent state is standardised, which keeps long unrolls bounded. A step adds
+much the same to the features wherever it is made, so linear paths skip the hidden layers, and leave them the rest.
 """
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -17,11 +19,12 @@ from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.workloads.muzero import messages as m
 from fednode.workloads.muzero.config import SIZES
-from fednode.workloads.muzero.narde.features import FEATURES
-from fednode.workloads.muzero.narde.position import ACTIONS
+from fednode.workloads.muzero.narde.features import ACTION_FEATURES, FEATURES
 from fednode.workloads.muzero.tree import OUTPUTS
 from fednode.workloads.nets.precision import autocast
 from fednode.workloads.nets.threads import threads
+
+_START_SMALL = ("representation.1", "dynamics.2", "dynamics.skip", "prediction.1")
 
 
 def shapes_of(network: str) -> dict[str, tuple[int, ...]]:
@@ -36,7 +39,11 @@ def shapes_of(network: str) -> dict[str, tuple[int, ...]]:
         "prediction.0": (latent, hidden),
         "prediction.1": (hidden, OUTPUTS),
     }
-    shapes: dict[str, tuple[int, ...]] = {"dynamics.actions": (ACTIONS, hidden)}
+    shapes: dict[str, tuple[int, ...]] = {
+        "representation.skip": (FEATURES, latent),
+        "dynamics.actions": (ACTION_FEATURES.shape[1], hidden),
+        "dynamics.skip": (ACTION_FEATURES.shape[1], latent),
+    }
     for name, shape in layers.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[1:]}
     return shapes
@@ -45,8 +52,8 @@ def shapes_of(network: str) -> dict[str, tuple[int, ...]]:
 def build(args: m.BuildArgs, context: Context | None = None) -> m.Built:
     rng, shapes, parts = seeds.generator(args.seed, "weights"), shapes_of(args.network), []
     for name, shape in shapes.items():
-        spread = 0 if name.endswith("bias") else 0.5 if name.endswith("actions") else shape[0] ** -0.5
-        parts.append(rng.normal(0, spread * (0.1 if name.startswith(("prediction.1", "dynamics.2")) else 1), shape))
+        spread = 0 if name.endswith("bias") else 0.3 if name.endswith("actions") else shape[0] ** -0.5
+        parts.append(rng.normal(0, spread * (0.1 if name.startswith(_START_SMALL) else 1), shape))
     return m.Built(weights=np.concatenate(parts, None).astype(np.float32), shapes=shapes)
 
 
@@ -60,13 +67,13 @@ class Networks:
         return torch.from_numpy(array).to(self.device)
 
     def represent(self, features: Tensor) -> Tensor:
-        return self._standardised(self._layer("representation.1", self._layer("representation.0", features).relu_()))
+        deep = self._layer("representation.1", self._layer("representation.0", features).relu_())
+        return self._standardised(torch.addmm(deep, features, self.parts["representation.skip"]))
 
     def advance(self, latents: Tensor, actions: Tensor) -> Tensor:
-        hidden = self._layer("dynamics.0", latents).add_(functional.embedding(actions, self.parts["dynamics.actions"]))
-        return self._standardised(
-            latents + self._layer("dynamics.2", self._layer("dynamics.1", hidden.relu_()).relu_())
-        )
+        inner, direct = (functional.embedding(actions, table) for table in self._action_tables)
+        hidden = self._layer("dynamics.1", self._layer("dynamics.0", latents).add_(inner).relu_()).relu_()
+        return self._standardised(latents + self._layer("dynamics.2", hidden).add_(direct))
 
     def predict(self, latents: Tensor) -> Tensor:
         """[N, OUTPUTS], laid out as `tree` reads them."""
@@ -79,6 +86,10 @@ class Networks:
     def recurrent(self, latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         following = self.advance(latents, actions)
         return following, self.predict(following)
+
+    @cached_property
+    def _action_tables(self) -> list[Tensor]:
+        return [self.tensor(ACTION_FEATURES) @ self.parts[name] for name in ("dynamics.actions", "dynamics.skip")]
 
     def _layer(self, name: str, inputs: Tensor) -> Tensor:
         return torch.addmm(self.parts[f"{name}.bias"], inputs, self.parts[f"{name}.weight"])
