@@ -39,7 +39,9 @@ _OWNERS = {
 
 
 class Env(Section):
-    id: str = key("CartPole-v1", "A Gymnasium id, MODULE:ID for your own, or a Procgen game.", min_length=1)
+    id: str = key(
+        "CartPole-v1", "A Gymnasium id, MODULE:ID for your own, a Procgen game, or fednode/Narde-v0.", min_length=1
+    )
     kwargs: dict[str, JsonValue] = key({}, "Passed to the environment.")
     num_envs: Count = key(32, "Environments stepped side by side.", le=MAX_ENVS)
     shards: CountOrAuto = key("auto", "The groups they are split into; each lives on one node.")

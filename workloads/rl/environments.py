@@ -1,8 +1,10 @@
 """Making environments, and translating between their spaces and a policy's arrays."""
 
+import importlib
 import re
 from collections.abc import Callable
 from contextlib import closing
+from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -13,7 +15,7 @@ from fednode.core.contract import Context
 from fednode.core.errors import InputError
 from fednode.workloads.rl import masks
 from fednode.workloads.rl.messages import Described, EnvSpec, Spaces
-from fednode.workloads.rl.names import procgen_game, user_module
+from fednode.workloads.rl.names import BUNDLED, procgen_game, user_module
 from fednode.workloads.rl.procgen import Procgen
 
 Env = gymnasium.Env[Any, Any]
@@ -25,19 +27,22 @@ _RESET_ATTEMPTS = 3
 def make_env(spec: EnvSpec, context: Context, **extra: Any) -> Env:
     if game := procgen_game(spec.id):
         return Procgen(game[0], **{"distribution_mode": game[1], **spec.kwargs, **extra})
-    module, name = user_module(spec.id), spec.id.rpartition(":")[2]
-    maker = getattr(context.module(module), name, None) if module else None
-    return (
-        maker(**spec.kwargs, **extra)
-        if maker
-        else gymnasium.make(name, disable_env_checker=True, **spec.kwargs, **extra)
-    )
+    module, name = _imported(spec, context)
+    if maker := module and getattr(module, name, None):
+        return maker(**spec.kwargs, **extra)
+    return gymnasium.make(name, disable_env_checker=True, **spec.kwargs, **extra)
 
 
 def make_native(spec: EnvSpec, count: int, context: Context) -> Any:
-    if module := user_module(spec.id):
-        context.module(module)
-    return gymnasium.make_vec(spec.id.rpartition(":")[2], count, "vector_entry_point", **spec.kwargs)
+    return gymnasium.make_vec(_imported(spec, context)[1], count, "vector_entry_point", **spec.kwargs)
+
+
+def _imported(spec: EnvSpec, context: Context) -> tuple[ModuleType | None, str]:
+    """Imports what registers the id. Returns the user's module, if the id names one, and the rest of the id."""
+    module, name = user_module(spec.id), spec.id.rpartition(":")[2]
+    if name in BUNDLED:
+        importlib.import_module(BUNDLED[name])
+    return context.module(module) if module else None, name
 
 
 def describe(spec: EnvSpec, context: Context) -> Described:

@@ -2,6 +2,8 @@
 
 import re
 
+BUNDLED = {"fednode/Narde-v0": "fednode.workloads.muzero.narde"}  # each id, and the module that registers it
+
 _PROCGEN = re.compile(r"(?:procgen:)?procgen-([a-z]+)-v0", re.IGNORECASE)
 _ENVPOOL = re.compile(r"([A-Z][a-z]+)(Easy|Hard|Extreme|Memory)-v0")
 

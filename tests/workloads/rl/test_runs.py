@@ -16,6 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import fednode
 from fednode.core import seeds
 from fednode.using import use
+from fednode.workloads.muzero.narde import kernels
+from fednode.workloads.muzero.narde.environment import NardeVectorEnv
 from fednode.workloads.rl import policy
 
 CONFIGS = Path(__file__).parents[3] / "configs"
@@ -37,6 +39,7 @@ def resumed(config, out="resumed"):
 MIXED = rl("Pendulum-v1", normalize_observations=True, normalize_rewards=True, learners=2, batch_size=32)
 PICKY = "user_envs:Picky-v0"  # raises at an illegal action, which would leave a native run inexact
 MASKED = rl(PICKY, 4, {"episodes": 2, "deterministic": False}, learners=2, batch_size=32, ent_coef=0.01)
+NARDE = "fednode/Narde-v0"
 EXPERIMENTS = {
     "native": rl(),
     "one by one": rl(env_keys={"native": False, "kwargs": {"max_episode_steps": 11}}, algorithm="a2c"),
@@ -45,6 +48,8 @@ EXPERIMENTS = {
     "images": rl("user_envs:Bright", updates=2, policy="impala_cnn", n_epochs=1),
     "masked": MASKED,
     "masked, one by one": rl(PICKY, 4, env_keys={"native": False}, algorithm="impala"),
+    "narde": rl(NARDE, 2, {"episodes": 1}, n_steps=128, total_timesteps=1400, learners=2),
+    "narde, one by one": rl(NARDE, 2, {"episodes": 1}, {"native": False, "kwargs": {"opponent": "heuristic"}}),
 }
 
 
@@ -58,7 +63,8 @@ def test_a_resumed_run_has_the_same_bytes(name):
     ("name", "nodes"),
     [
         ("continuous", 3),
-        *(pytest.param(*case, marks=pytest.mark.slow) for case in (("continuous", 1), ("masked", 1), ("masked", 3))),
+        pytest.param("continuous", 1, marks=pytest.mark.slow),
+        *(pytest.param(name, nodes, marks=pytest.mark.slow) for name in ("masked", "narde") for nodes in (1, 3)),
     ],
 )
 def test_the_number_of_nodes_never_changes_the_bytes(name, nodes):
@@ -115,6 +121,37 @@ def test_masked_actions_are_never_taken_and_the_best_legal_one_is_learned(algori
     for mask in (None, [1, 1], [0] * 5):
         with pytest.raises(ValueError, match="mask"):
             trained.act([1, 1], mask)
+
+
+@pytest.mark.parametrize(("masks", "native"), [("auto", True), ("auto", False), (False, True)])
+def test_narde_is_played_by_its_rules_unless_masks_are_ignored(masks, native, monkeypatch):
+    step, verdicts = NardeVectorEnv.step, []
+
+    def refereed(env, actions):
+        verdicts.extend(kernels.legal(env.positions)[range(len(actions)), actions][~env._ended])
+        return step(env, actions)
+
+    monkeypatch.setattr(NardeVectorEnv, "step", refereed)
+    env = {"native": native, "action_masks": masks, "num_envs": 3, "shards": 1}
+    run = run_here(rl(NARDE, 1, {"episodes": 1, "deterministic": False}, env, n_steps=160))
+    assert run.exact and "episode_return" in run.metrics[-1]
+    assert len(verdicts) > 200 and all(verdicts) == bool(masks)
+
+
+@pytest.mark.slow
+def test_narde_is_imported_for_its_own_runs_alone():
+    script = f"""
+import sys, fednode
+for config in {[rl(updates=1), rl(NARDE, 1, {"episodes": 1})]}:
+    fednode.run(config, nodes=0, progress=False)
+    print("fednode.workloads.muzero" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "True"]
+
+
+@pytest.mark.slow
+def test_the_shipped_config_beats_random_play_at_narde():
+    run = run_here(CONFIGS / "narde_ppo.yaml", overrides=["output.plot=false"])
+    assert run.metrics[-1]["eval_return"] > 1  # a game is worth 2 at most, so it has won two in three or more
 
 
 def test_taxis_masks_are_found_and_can_be_ignored():
