@@ -15,10 +15,13 @@ A sample is first copied into `image`, flat and zero-padded, in which a patch's 
 import numpy as np
 from numba import njit
 
-from fednode.workloads.nets.lanes import WIDTH, constant, load, multiply_add, spread, store, where_above
+from fednode.workloads.nets.vectors import multiply_add, of_width, store, where_above
 
 Array = np.ndarray
 
+WIDTH = 8  # lanes of a vector
+
+load, spread, constant = of_width(WIDTH)
 _5D, _4D, _2D = "f4[:, :, :, :, ::1]", "f4[:, :, :, ::1]", "f4[:, ::1]"
 
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fednode.workloads.nets import layers, stage_kernels
-from fednode.workloads.nets.lanes import WIDTH
 from fednode.workloads.nets.layers import Pass, Shape
+from fednode.workloads.nets.stage_kernels import WIDTH
 
 MAX_WEIGHTS = 2**17  # of one copy's layer; past the second-level cache torch's blocking is better
 MAX_IMAGE = 2**20  # values of one sample; the kernels store places as float32, exact up to 2**24

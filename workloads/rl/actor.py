@@ -15,10 +15,13 @@ from fednode.workloads.rl.messages import ActorArgs, Collected, Rollout, Rollout
 from fednode.workloads.rl.moments import Moments
 from fednode.workloads.rl.native import Native, NativeSnapshot
 from fednode.workloads.rl.networks import new_net
+from fednode.workloads.rl.names import procgen_game
+from fednode.workloads.rl.pool import Pool, PoolSnapshot
+from fednode.workloads.rl.stepping import Envs
 
 
 class ActorSnapshot(Record):
-    envs: LanesSnapshot | NativeSnapshot
+    envs: LanesSnapshot | NativeSnapshot | PoolSnapshot
     returns: np.ndarray
     discounted: np.ndarray
 
@@ -37,7 +40,8 @@ def _running_sums(rewards: np.ndarray, ended: np.ndarray, gamma: float, carried:
 class Actor:
     def __init__(self, args: ActorArgs, context: Context) -> None:
         self._args, self._net = args, new_net(args.policy, context)
-        self._envs = Native(args, context) if args.native else Lanes(args, context)
+        form = Lanes if not args.native else Pool if procgen_game(args.env.id) else Native
+        self._envs: Envs = form(args, context)
         self._decode = environments.decoder(args.policy.spaces)
         self._returns, self._discounted = np.zeros(args.count), np.zeros(args.count)
 
@@ -52,7 +56,7 @@ class Actor:
     def restore(cls, args: ActorArgs, snapshot: ActorSnapshot, context: Context) -> Self:
         with exclusively(seeds.derive(args.seed, "environments", args.first)):
             actor = cls(args, context)
-            kept = ~actor._envs.restore(snapshot.envs, context)  # type: ignore[arg-type]
+            kept = ~actor._envs.restore(snapshot.envs, context)
         actor._returns, actor._discounted = snapshot.returns * kept, snapshot.discounted * kept
         return actor
 

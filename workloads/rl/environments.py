@@ -25,8 +25,8 @@ _RESET_ATTEMPTS = 3
 
 
 def make_env(spec: EnvSpec, context: Context, **extra: Any) -> Env:
-    if game := procgen_game(spec.id):
-        return Procgen(game[0], **{"distribution_mode": game[1], **spec.kwargs, **extra})
+    if procgen_game(spec.id):
+        return Procgen(spec.id, **spec.kwargs, **extra)
     module, name = _imported(spec, context)
     if maker := module and getattr(module, name, None):
         return maker(**spec.kwargs, **extra)
@@ -54,7 +54,8 @@ def describe(spec: EnvSpec, context: Context) -> Described:
     spaces = Spaces(**_observation(env.observation_space), **_action(env.action_space), masked=_gives_masks(spec, env))
     native = bool(env.spec and env.spec.vector_entry_point) and isinstance(env.observation_space, gym_spaces.Box)
     env.close()
-    return Described(spaces=spaces, has_native_form=native and _native_matches(spec, spaces, context))
+    native = isinstance(env, Procgen) or (native and _native_matches(spec, spaces, context))
+    return Described(spaces=spaces, has_native_form=native)
 
 
 def _gives_masks(spec: EnvSpec, env: Env) -> bool:

@@ -1,7 +1,6 @@
 """Environments stepped one by one. Each is restored from its episode's seed and the actions since."""
 
 import logging
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,9 @@ from fednode.core.contract import Context
 from fednode.core.values import Record
 from fednode.workloads.rl import environments, masks
 from fednode.workloads.rl.messages import ActorArgs
+from fednode.workloads.rl.stepping import MAX_CRASHES, Stepped
 
 log = logging.getLogger(__name__)
-
-MAX_CRASHES = 10  # in a row, with no step between them
-
-
-@dataclass
-class Stepped:
-    """One step of N environments."""
-
-    rewards: np.ndarray
-    terminated: np.ndarray
-    ended: np.ndarray
-    valid: np.ndarray
-    cut_off: dict[int, np.ndarray] = field(default_factory=dict)  # last observations that a reset has replaced
 
 
 class LanesSnapshot(Record):
@@ -90,7 +77,6 @@ class Lanes:
         )
 
     def restore(self, snapshot: LanesSnapshot, context: Context) -> np.ndarray:
-        """Returns which lanes had to begin a fresh episode."""
         self._episodes, self.observations = list(snapshot.episodes), snapshot.observations.copy()
         self._actions = [taken.tolist() if taken.ndim == 1 else list(taken) for taken in snapshot.actions]
         self._earned = list(snapshot.earned)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fednode.workloads.nets.vectors import aligned_zeros
 from fednode.workloads.rl import mlp_kernels as kernels
 from fednode.workloads.rl.messages import PolicySpec
 from fednode.workloads.rl.weights import Shapes, parts
@@ -15,16 +16,20 @@ def _rounded_up(count: int, step: int) -> int:
     return -(-count // step) * step
 
 
+def _zeros(*shape: int) -> np.ndarray:
+    return aligned_zeros(math.prod(shape)).reshape(shape)
+
+
 class _Tower:
     """The actor or the critic. `layers` and `d_layers` are views of the flat weights and gradient."""
 
     def __init__(self, layers: list[np.ndarray], d_layers: list[np.ndarray], tanh: bool) -> None:
         self._layers, self._d_layers, self._tanh = layers, d_layers, tanh
         self._sizes = np.array([layers[0].shape[1], *map(len, layers[1::2])], np.int64)
-        depth, width = len(layers) // 2, _rounded_up(int(self._sizes.max()), kernels.COLUMNS)
-        self._weights, self._transposed, self._d_weights = np.zeros((3, depth, width, width), np.float32)
-        self._biases, self._d_biases = np.zeros((2, depth, width), np.float32)
-        self._activations = np.zeros((depth + 1, 0, width), np.float32)
+        depth, width = len(layers) // 2, _rounded_up(int(self._sizes.max()), kernels.PADDING)
+        self._weights, self._transposed, self._d_weights = _zeros(3, depth, width, width)
+        self._biases, self._d_biases = _zeros(2, depth, width)
+        self._activations = _zeros(depth + 1, 0, width)
 
     def load(self) -> None:
         for layer, (weight, bias) in enumerate(zip(self._layers[::2], self._layers[1::2], strict=True)):
@@ -36,7 +41,7 @@ class _Tower:
     def forward(self, x: np.ndarray) -> np.ndarray:
         depth, room, width = self._activations.shape
         if len(x) > room:
-            self._activations = np.zeros((depth, _rounded_up(len(x), kernels.ROWS), width), np.float32)
+            self._activations = _zeros(depth, _rounded_up(len(x), kernels.ROWS), width)
         return kernels.forward(x, self._sizes, self._weights, self._biases, self._tanh, self._activations)
 
     def backward(self, slopes: np.ndarray) -> None:

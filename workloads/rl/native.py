@@ -10,8 +10,8 @@ from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.values import Record
 from fednode.workloads.rl import environments, masks
-from fednode.workloads.rl.lanes import MAX_CRASHES, Stepped
 from fednode.workloads.rl.messages import ActorArgs
+from fednode.workloads.rl.stepping import MAX_CRASHES, Stepped
 
 TRIAL_STEPS = 64
 
@@ -51,8 +51,7 @@ class Native:
             context.inexact(f"{self._args.env.id} crashed ({type(error).__name__}), so its episodes were begun afresh")
             self._env = environments.make_native(self._args.env, self._args.count, context)
             self.start()
-            none = self._resetting
-            return Stepped(np.zeros(len(none), np.float32), none, ~none, none)
+            return Stepped.abandoned(self._args.count)
         self._crashes = 0
         # Copies, because it may write its next step into the same arrays.
         stepped = Stepped(np.array(rewards), np.array(terminated), terminated | truncated, ~self._resetting)
@@ -79,7 +78,6 @@ class Native:
         )
 
     def restore(self, snapshot: NativeSnapshot, context: Context) -> np.ndarray:
-        """Returns which lanes had to begin a fresh episode."""
         exact = _survives_a_snapshot(self._args, context)
         self._starts = snapshot.starts
         self.start()

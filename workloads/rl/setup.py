@@ -11,7 +11,8 @@ from fednode.workloads.rl import messages as m
 from fednode.workloads.rl.config import RLConfig, Training
 from fednode.workloads.rl.driver import RLDriver
 
-ENVS_PER_SHARD = {False: 16, True: 256}  # by whether they have a native vector form
+ENVS_PER_SHARD = 16
+CHEAP_ENVS_PER_SHARD = 256  # in a native vector form, and without images
 MAX_WEIGHTS = 2**28
 
 
@@ -53,7 +54,8 @@ async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
 
     native, shards = described.has_native_form and env.native is not False, env.shards
     if shards == "auto":  # a whole number for each learner
-        shards = min(env.num_envs, -(-env.num_envs // (ENVS_PER_SHARD[native] * training.learners)) * training.learners)
+        most = CHEAP_ENVS_PER_SHARD if native and not policy.spaces.is_image else ENVS_PER_SHARD
+        shards = min(env.num_envs, -(-env.num_envs // (most * training.learners)) * training.learners)
     bounds = [env.num_envs * index // shards for index in range(shards + 1)]
     actors = {
         Shard(kind="Actor", index=index): m.ActorArgs(

@@ -1,0 +1,118 @@
+"""Vectors of floats that live in registers, for numba kernels.
+
+LLVM vectorises a loop only along its innermost axis, and never keeps a block of sums in registers
+across one. These intrinsics let a kernel say so itself. A vector has any width, and takes as many
+registers as the processor needs for it, so the order of a sum does not depend on the processor.
+Arrays are contiguous float32, read by flat index. No bounds are checked.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LINE = 16  # floats in a cache line
+REGISTER = 16 if binding.get_host_cpu_features().get("avx512f") else 8  # floats in one; only speed depends on it
+
+_INDEX = ir.IntType(32)
+
+
+class _Vector(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"vector{width}")
+
+
+@register_model(_Vector)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(ir.FloatType(), kind.width))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+def of_width(width: int) -> tuple[Any, Any, Any]:
+    """The ways to make a vector: `load(array, index)`, `spread(array, index)` of one entry, and `constant(value)`."""
+    kind, vector = _Vector(width), ir.VectorType(ir.FloatType(), width)
+
+    def splat(builder: Any, scalar: Any) -> Any:
+        first = builder.insert_element(vector(ir.Undefined), scalar, _INDEX(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, width)([0] * width))
+
+    def emit_load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature.args[0], *args)
+        return builder.load(builder.bitcast(address, vector.as_pointer()), align=4)
+
+    def emit_spread(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return splat(builder, builder.load(_address(context, builder, signature.args[0], *args)))
+
+    def emit_constant(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return splat(builder, args[0])
+
+    return (
+        intrinsic(lambda typing, array, index: (kind(array, types.intp), emit_load)),
+        intrinsic(lambda typing, array, index: (kind(array, types.intp), emit_spread)),
+        intrinsic(lambda typing, value: (kind(types.float32), emit_constant)),
+    )
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature.args[0], *args[:2])
+        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
+
+    return types.void(array, types.intp, value), emit
+
+
+def _lanewise(instruction: str) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args)
+
+    return intrinsic(lambda typing, left, right: (left(left, left), emit))
+
+
+add, subtract, multiply, divide = map(_lanewise, ("fadd", "fsub", "fmul", "fdiv"))
+
+
+@intrinsic
+def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
+        name = f"llvm.fmuladd.v{left.width}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return left(left, left, left), emit
+
+
+@intrinsic
+def where_above(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where `left > right`, or where either is NaN, so that NaN spreads."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_unordered(">", args[0], args[1]), args[2], args[3])
+
+    return left(left, left, left, left), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set. There must be one."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+@njit("f4[::1](i8)", cache=True)
+def aligned_zeros(count: int) -> np.ndarray:
+    """They start at a cache line: a vector that straddles two takes twice as long to load."""
+    room = np.zeros(count + LINE, np.float32)
+    start = -np.int64(room.ctypes.data) // 4 % LINE
+    return room[start : start + count]
