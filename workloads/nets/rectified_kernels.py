@@ -13,7 +13,7 @@ first cache.
 import numpy as np
 from numba import njit
 
-from fednode.workloads.nets.vectors import add, aligned_zeros, lowest_bit, multiply_add, of_width, store
+from fednode.workloads.nets.vectors import add, aligned_zeros, inlined, lowest_bit, multiply_add, of_width, store
 
 Array = np.ndarray
 
@@ -24,11 +24,8 @@ _load, _spread, _constant = of_width(BLOCK)
 _load_piece, _, _ = of_width(PIECE)
 _4D = "f4[:, :, :, ::1]"
 
-# Without reference counts, whose atomic updates would cost more than a call's arithmetic.
-_inlined = njit(_nrt=False, forceinline=True)
 
-
-@_inlined
+@inlined
 def _accumulate(target: Array, to: int, on: int, slopes: Array, at: int, step: int, table: Array, start: int) -> None:
     """For each bit k of `on`, add `slopes[at + k * step]` times the k-th vector from `table[start]` to `target[to]`."""
     total = _load(target, to)
@@ -50,7 +47,7 @@ def _mark(y: Array, dy: Array, by_output: Array, by_pixel: Array, dbias: Array) 
             by_output[output] |= np.int64(on) << pixel
             dbias[output] += dy[pixel, output] * np.float32(on)
         for word in range(len(by_pixel)):
-            bits = 0
+            bits = np.int64(0)
             for bit in range(min(BLOCK, outputs - word * BLOCK)):
                 bits |= np.int64(y[pixel, np.uintp(word * BLOCK + bit)] > 0) << bit
             by_pixel[word, pixel] = bits

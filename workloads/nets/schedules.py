@@ -31,10 +31,14 @@ class _Schedule(Section):
 
 
 class Constant(_Schedule):
+    """The rate stays as it is."""
+
     kind: Literal["constant"] = "constant"
 
 
 class Linear(_Schedule):
+    """The rate falls along a straight line."""
+
     kind: Literal["linear"] = "linear"
     final: float = key(0.0, "The factor that the line reaches at the horizon.", ge=0)
 
@@ -43,6 +47,8 @@ class Linear(_Schedule):
 
 
 class Cosine(_Schedule):
+    """The rate falls along half a cosine wave."""
+
     kind: Literal["cosine"] = "cosine"
     final: float = key(0.0, "The factor that the curve reaches at the horizon.", ge=0)
 
@@ -51,6 +57,8 @@ class Cosine(_Schedule):
 
 
 class Steps(_Schedule):
+    """The rate is cut at even intervals."""
+
     kind: Literal["step"] = "step"
     every: Count = key(10, "Steps between cuts; 1 gives exponential decay.")
     factor: float = key(0.5, "What each cut multiplies the rate by.", gt=0, le=1)
@@ -60,7 +68,10 @@ class Steps(_Schedule):
 
 
 class Plateau(_Schedule):
-    """Watches the training loss, so that how often a run is evaluated cannot change it."""
+    """The rate is cut when the training loss stops falling, or in RL when the episode return stops rising.
+
+    It watches no evaluation, so that how often a run is evaluated cannot change it.
+    """
 
     kind: Literal["plateau"] = "plateau"
     patience: int = key(5, "Steps without improvement that are tolerated before a cut.", ge=0)

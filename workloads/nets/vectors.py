@@ -17,6 +17,9 @@ from numba.extending import intrinsic, models, register_model
 LINE = 16  # floats in a cache line
 REGISTER = 16 if binding.get_host_cpu_features().get("avx512f") else 8  # floats in one; only speed depends on it
 
+# For a kernel's parts: without reference counts, whose atomic updates would cost more than a call's arithmetic.
+inlined = njit(_nrt=False, forceinline=True)
+
 _INDEX = ir.IntType(32)
 
 

@@ -9,19 +9,19 @@ from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.values import Record
 from fednode.workloads.nets.exclusive import exclusively
-from fednode.workloads.rl import distributions, environments, masks
-from fednode.workloads.rl.lanes import Lanes, LanesSnapshot
+from fednode.workloads.rl import distributions, masks, translation
+from fednode.workloads.rl.env_ids import procgen_game
 from fednode.workloads.rl.messages import ActorArgs, Collected, Rollout, RolloutArgs
 from fednode.workloads.rl.moments import Moments
 from fednode.workloads.rl.native import Native, NativeSnapshot
 from fednode.workloads.rl.networks import new_net
-from fednode.workloads.rl.names import procgen_game
+from fednode.workloads.rl.one_by_one import OneByOne, OneByOneSnapshot
 from fednode.workloads.rl.pool import Pool, PoolSnapshot
 from fednode.workloads.rl.stepping import Envs
 
 
 class ActorSnapshot(Record):
-    envs: LanesSnapshot | NativeSnapshot | PoolSnapshot
+    envs: OneByOneSnapshot | NativeSnapshot | PoolSnapshot
     returns: np.ndarray
     discounted: np.ndarray
 
@@ -40,9 +40,9 @@ def _running_sums(rewards: np.ndarray, ended: np.ndarray, gamma: float, carried:
 class Actor:
     def __init__(self, args: ActorArgs, context: Context) -> None:
         self._args, self._net = args, new_net(args.policy, context)
-        form = Lanes if not args.native else Pool if procgen_game(args.env.id) else Native
+        form = OneByOne if not args.native else Pool if procgen_game(args.env.id) else Native
         self._envs: Envs = form(args, context)
-        self._decode = environments.decoder(args.policy.spaces)
+        self._decode = translation.decoder(args.policy.spaces)
         self._returns, self._discounted = np.zeros(args.count), np.zeros(args.count)
 
     @classmethod
@@ -75,7 +75,7 @@ class Actor:
         noise = distributions.noise(
             spaces, weights, shape, seeds.generator(self._args.seed, "act", args.update, self._args.first)
         )
-        seen = environments.blank_observations(spaces, shape[0] + 1, shape[1])
+        seen = translation.blank_observations(spaces, shape[0] + 1, shape[1])
         heads, actions, steps, values = np.empty_like(noise), [], [], []
         legal = masks.blank(spaces, *shape)
         for step in range(args.steps):

@@ -8,7 +8,7 @@ from fednode.core.config import Config, Evaluation
 from fednode.core.schema import Auto, Count, CountOrAuto, KeyProblem, Name, Scope, Section, key
 from fednode.workloads.nets.settings import NetTraining
 from fednode.workloads.nets.team import Team
-from fednode.workloads.rl.names import user_module
+from fednode.workloads.rl.env_ids import user_module
 
 MAX_ENVS = 2**16
 MAX_ROLLOUT = 2**26  # steps in one update
@@ -33,18 +33,20 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     },
 }
 _OWNERS = {
-    "ppo": ("batch_size", "n_epochs", "clip_range", "clip_range_vf", "target_kl"),
+    "ppo": ("batch_size", "n_epochs", "clip_range", "clip_range_vf", "schedule_clip_range", "target_kl"),
     "impala": ("lag", "rho_bar", "c_bar"),
 }
 
 
 class Env(Section):
+    """The environments, and how they are stepped."""
+
     id: str = key(
         "CartPole-v1", "A Gymnasium id, MODULE:ID for your own, a Procgen game, or fednode/Narde-v0.", min_length=1
     )
     kwargs: dict[str, JsonValue] = key({}, "Passed to the environment.")
     num_envs: Count = key(32, "Environments stepped side by side.", le=MAX_ENVS)
-    shards: CountOrAuto = key("auto", "The groups they are split into; each lives on one node.")
+    shards: CountOrAuto = key("auto", "The groups that the environments are split into; each lives on one node.")
     native: Annotated[bool | Auto, Name] = key("auto", "Use the environment's own vector form; auto, if it has one.")
     fresh_instances: Annotated[bool | Auto, Name] = key(
         "auto", "Build a new environment for each episode, for one whose reset leaves state behind."
@@ -55,26 +57,30 @@ class Env(Section):
 
 
 class Training(NetTraining, Team):
+    """The algorithm, its network and its learners."""
+
     algorithm: Annotated[Literal["ppo", "a2c", "impala"], Name] = key("ppo", "The learning algorithm.")
     total_timesteps: Count = key(1_000_000, "The length of the run, in transitions.", Scope.LENGTH)
-    n_steps: Count = key(128, "Steps of each environment in an update.")
+    n_steps: Count = key(128, "Steps of each environment in an update; 5 for A2C and 20 for IMPALA.")
     batch_size: Count = key(1024, "PPO: the most transitions in a gradient step.")
     n_epochs: Count = key(4, "PPO: passes over an update's transitions.", le=1000)
-    learning_rate: float = key(3e-4, "Of the optimiser.", ge=0)
-    optimizer: Annotated[Literal["adam", "rmsprop"], Name] = key("adam", "Either, with an epsilon of 1e-5.")
+    learning_rate: float = key(3e-4, "The optimiser's rate; 0.0007 for A2C and 0.0006 for IMPALA.", ge=0)
+    optimizer: Annotated[Literal["adam", "rmsprop"], Name] = key(
+        "adam", "Each has an epsilon of 1e-5; A2C takes rmsprop."
+    )
     max_grad_norm: float | None = key(0.5, "Gradients are scaled down to this norm.", gt=0)
     gamma: float = key(0.99, "The discount.", ge=0, le=1)
-    gae_lambda: float = key(0.95, "The lambda of GAE, or of V-trace.", ge=0, le=1)
+    gae_lambda: float = key(0.95, "The lambda of GAE, or of V-trace; 1 for A2C and IMPALA.", ge=0, le=1)
     clip_range: float = key(0.2, "PPO: how far the probability ratio may move.", gt=0)
     clip_range_vf: float | None = key(None, "PPO: how far a value may move.", gt=0)
-    schedule_clip_range: bool = key(False, "Scale clip_range by the learning rate's schedule too.")
+    schedule_clip_range: bool = key(False, "PPO: scale clip_range by the learning rate's schedule too.")
     target_kl: float | None = key(None, "PPO: end an update once the KL estimate passes 1.5 times this.", gt=0)
-    ent_coef: float = key(0.0, "The weight of the entropy bonus.")
+    ent_coef: float = key(0.0, "The weight of the entropy bonus; 0.01 for IMPALA.")
     vf_coef: float = key(0.5, "The weight of the value loss.", ge=0)
-    normalize_advantage: bool = key(True, "Standardise advantages within each gradient step.")
+    normalize_advantage: bool = key(True, "Standardise advantages within each gradient step; off for A2C and IMPALA.")
     normalize_observations: bool = key(False, "Standardise vector observations by running statistics.")
     normalize_rewards: bool = key(False, "Divide rewards by the running deviation of the discounted return.")
-    lag: int = key(0, "IMPALA: updates by which the actors run ahead of the learners.", ge=0, le=64)
+    lag: int = key(0, "IMPALA, where it is 1: updates by which the actors run ahead of the learners.", ge=0, le=64)
     rho_bar: float = key(1.0, "IMPALA: the cap on importance weights.", gt=0)
     c_bar: float = key(1.0, "IMPALA: the cap on trace weights.", gt=0)
     policy: Annotated[Literal["mlp", "nature_cnn", "impala_cnn"] | Auto, Name] = key(
@@ -83,7 +89,7 @@ class Training(NetTraining, Team):
     net_arch: tuple[Count, ...] = key(
         (64, 64), "The hidden layers of the MLP's actor, and of its critic.", max_length=16
     )
-    activation: Annotated[Literal["tanh", "relu"], Name] = key("tanh", "Of the MLP.")
+    activation: Annotated[Literal["tanh", "relu"], Name] = key("tanh", "What follows each hidden layer of the MLP.")
     log_std_init: float = key(0.0, "The first log deviation of continuous actions.")
     learner_threads: CountOrAuto = key("auto", "Threads of each learner; auto is hardware.num_threads.")
     memory_map: bool = key(False, "Keep a learner's observations in a temporary file.", Scope.FLEET)
@@ -99,7 +105,9 @@ class Training(NetTraining, Team):
         return self
 
 
-class Episodes(Evaluation):
+class RLEvaluation(Evaluation):
+    """When and how the policy is scored."""
+
     every: int = key(0, "Updates between evaluations; 0 evaluates at the end only.", ge=0)
     episodes: Count = key(10, "Episodes in an evaluation.", le=10**6)
     kwargs: dict[str, JsonValue] = key({}, "Replace entries of env.kwargs, to evaluate on unseen levels, say.")
@@ -110,7 +118,7 @@ class Episodes(Evaluation):
 class RLConfig(Config):
     env: Env = Env()
     training: Training = Training()
-    evaluation: Episodes = Episodes()
+    evaluation: RLEvaluation = RLEvaluation()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -139,11 +139,9 @@ class RLDriver:
             rollout.ended,
             rollout.valid,
         )
-        if {array.shape for array in per_step} != {shape} or rollout.observations.shape[
-            1:
-        ] != self.policy.spaces.observation:
-            raise ValueError(f"it is not {shape[0]} steps of {shape[1]} environments")
         spaces = self.policy.spaces
+        if {array.shape for array in per_step} != {shape} or rollout.observations.shape[1:] != spaces.observation:
+            raise ValueError(f"it is not {shape[0]} steps of {shape[1]} environments")
         if np.shape(rollout.legal) != ((*shape, spaces.head) if spaces.masked else ()):  # type: ignore[arg-type]
             raise ValueError("its action masks do not fit the policy")
 

@@ -10,7 +10,7 @@ from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.errors import InputError
 from fednode.workloads.nets.exclusive import exclusively
-from fednode.workloads.rl import distributions, environments, masks
+from fednode.workloads.rl import distributions, environments, masks, translation
 from fednode.workloads.rl.messages import EvaluateArgs
 from fednode.workloads.rl.networks import new_net
 
@@ -38,8 +38,8 @@ def _play(args: EvaluateArgs, envs: list[environments.Env], context: Context, on
     spaces, weights, moments = args.policy.spaces, args.acting.weights, args.acting.observations
     net, rng = new_net(args.policy, context), seeds.generator(args.seed, "evaluation actions", args.episodes[0])
     net.load(weights)
-    encode, decode = environments.encoder(spaces, envs[0].observation_space), environments.decoder(spaces)
-    observations = environments.blank_observations(spaces, len(envs))
+    encode, decode = translation.encoder(spaces, envs[0].observation_space), translation.decoder(spaces)
+    observations = translation.blank_observations(spaces, len(envs))
     legal, infos = masks.blank(spaces, len(envs)), {}
     playing, returns = list(range(len(envs))), dict.fromkeys(range(len(envs)), 0.0)
 

@@ -1,19 +1,18 @@
 """A shard that holds rollouts for the length of an update, and computes gradients on them."""
 
 import math
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from fednode.core.contract import Context, Nothing
-from fednode.workloads.nets.gloo import Gloo
+from fednode.workloads.nets.gloo import Gloo, Summed
 from fednode.workloads.nets.team import Gradient, Learned, Meeting
 from fednode.workloads.nets.threads import threads
 from fednode.workloads.rl import distributions, losses
 from fednode.workloads.rl import messages as m
-from fednode.workloads.rl.descent import FIGURES, Descent
 from fednode.workloads.rl.experience import Experience, experience_of
+from fednode.workloads.rl.gradient_steps import FIGURES, GradientSteps
 from fednode.workloads.rl.networks import new_net
 
 
@@ -62,15 +61,15 @@ class Learner:
             args.meeting, rank, size, context.host, lambda summed: self._update(args.lesson, summed, context)
         )
 
-    def _update(self, lesson: m.Lesson, summed: Callable[[np.ndarray], np.ndarray], context: Context) -> Learned:
-        descent = Descent(lesson.optimiser, self._args.training, lesson.rate)
+    def _update(self, lesson: m.Lesson, summed: Summed, context: Context) -> Learned:
+        steps = GradientSteps(lesson.optimiser, self._args.training, lesson.rate)
         tallies = summed(self.begin(lesson, context).advantages)
         with threads(self._thread_count):
             for index, advantages in enumerate(tallies):
-                if not descent.apply(summed(self._gradient(descent.weights, index, advantages))):
+                if not steps.apply(summed(self._gradient(steps.weights, index, advantages))):
                     break
         self._experience = None
-        return Learned(optimiser=descent.optimiser(), figures=descent.figures())
+        return Learned(optimiser=steps.optimiser(), figures=steps.figures())
 
     def _gradient(self, weights: np.ndarray, index: int, advantages: np.ndarray) -> np.ndarray:
         """This learner's share of a minibatch's gradient, and of its figures."""

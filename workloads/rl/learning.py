@@ -9,7 +9,7 @@ from fednode.workloads.nets import team
 from fednode.workloads.nets.optimiser import Optimiser
 from fednode.workloads.rl import messages as m
 from fednode.workloads.rl.config import Training
-from fednode.workloads.rl.descent import FIGURES, Descent
+from fednode.workloads.rl.gradient_steps import FIGURES, GradientSteps
 
 
 async def learn(fleet: Fleet, training: Training, lessons: Sequence[m.Lesson]) -> tuple[Optimiser, Metrics]:
@@ -17,11 +17,11 @@ async def learn(fleet: Fleet, training: Training, lessons: Sequence[m.Lesson]) -
     shards, size = training.learner_shards(), len(lessons[0].optimiser.weights)
     if not training.led_by_driver:
         return await team.learn(fleet, shards, [m.LearnArgs(lesson=lesson) for lesson in lessons], size)
-    descent = Descent(lessons[0].optimiser, training, lessons[0].rate)
+    steps = GradientSteps(lessons[0].optimiser, training, lessons[0].rate)
     beginning = (Task("begin", lesson, shard=shard) for shard, lesson in zip(shards, lessons, strict=True))
     tallies = np.sum([part.advantages async for part in fleet.map(beginning, m.Tallies)], 0)
     for index, advantages in enumerate(tallies):
-        args = m.GradientArgs(weights=descent.weights, index=index, advantages=advantages)
-        if not descent.apply(await team.summed_gradient(fleet, shards, args, size + len(FIGURES))):
+        args = m.GradientArgs(weights=steps.weights, index=index, advantages=advantages)
+        if not steps.apply(await team.summed_gradient(fleet, shards, args, size + len(FIGURES))):
             break
-    return descent.optimiser(), descent.figures()
+    return steps.optimiser(), steps.figures()

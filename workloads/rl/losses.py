@@ -23,7 +23,7 @@ class Slopes:
     head: np.ndarray
     values: np.ndarray
     log_std: np.ndarray
-    figures: np.ndarray  # this part's share of each of `optimiser.FIGURES`
+    figures: np.ndarray  # this part's share of each of `gradient_steps.FIGURES`
 
 
 def slopes(

@@ -13,6 +13,7 @@ from fednode.workloads.nets.vectors import (
     add,
     aligned_zeros,
     divide,
+    inlined,
     multiply,
     multiply_add,
     of_width,
@@ -28,15 +29,13 @@ PADDING = 32  # whole tiles on any processor
 BLOCK = 32  # samples
 
 _load, _spread, _constant = of_width(COLUMNS)
-# Without reference counts, whose atomic updates would cost more than a call's arithmetic.
-_inlined = njit(_nrt=False, forceinline=True)
 
 # The fraction as a ratio of polynomials in x squared, highest power first.
 _ABOVE = np.array([0, 2 / 8108567775, 1 / 4212243, 8 / 137655, 4 / 805, 10 / 69, 1], np.float32)
 _BELOW = np.array([1 / 316234143225, 1 / 105306075, 2 / 468027, 4 / 6555, 5 / 161, 11 / 23, 1], np.float32)
 
 
-@_inlined
+@inlined
 def _tanh(x: Array) -> Array:
     """Lambert's continued fraction to twelve terms, within 1e-6."""
     low, high = _constant(-7.5), _constant(7.5)
@@ -48,7 +47,7 @@ def _tanh(x: Array) -> Array:
     return divide(multiply(x, above), below)
 
 
-@_inlined
+@inlined
 def _add_product(
     left: Array, row_step: int, inner_step: int, right: Array, out: Array, rows: int, inner: int, columns: int
 ) -> None:
@@ -68,7 +67,7 @@ def _add_product(
                 store(out, at + offset, total)
 
 
-@_inlined
+@inlined
 def _fill(out: Array, rows: int, row: Array, columns: int) -> None:
     """Copy `row` into the rows of `out`, to the end of their last tile."""
     for column in range(0, columns, COLUMNS):

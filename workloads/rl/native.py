@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.values import Record
-from fednode.workloads.rl import environments, masks
+from fednode.workloads.rl import environments, masks, translation
 from fednode.workloads.rl.messages import ActorArgs
 from fednode.workloads.rl.stepping import MAX_CRASHES, Stepped
 
@@ -29,9 +29,9 @@ class Native:
     def __init__(self, args: ActorArgs, context: Context) -> None:
         self._args, self._starts, self._crashes = args, 0, 0
         self._env = environments.make_native(args.env, args.count, context)
-        self._delayed = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP) == AutoresetMode.NEXT_STEP
+        self._delayed = environments.autoreset_mode(self._env) == AutoresetMode.NEXT_STEP
         self._resetting = np.zeros(args.count, bool)  # lanes whose next step is only a reset
-        self.observations = environments.blank_observations(args.policy.spaces, args.count)
+        self.observations = translation.blank_observations(args.policy.spaces, args.count)
         self.legal = masks.blank(args.policy.spaces, args.count)
 
     def start(self) -> None:

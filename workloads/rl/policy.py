@@ -107,7 +107,7 @@ class Policy(ActorCritic):
             if len(spaces["choices"]) != 1 or legal.shape != head.shape or not legal.any():
                 raise ValueError("action_mask needs Discrete actions, an entry for each, and a legal one among them")
             head = head.masked_fill(~legal, -math.inf)
-        elif spaces.get("masked"):
+        elif spaces["masked"]:
             raise ValueError('this policy was trained with masks: call act(observation, info["action_mask"])')
         if spaces["choices"]:
             action = np.array([int(part.argmax()) for part in head.split(list(spaces["choices"]))]) + spaces["offset"]

@@ -78,8 +78,8 @@ class Pool:
     def _replay(self, snapshot: PoolSnapshot) -> bool:
         """Whether every lane arrives at the picture that it had."""
         for done in range(snapshot.resets.max()):
-            lanes = np.flatnonzero(snapshot.resets > done).astype(np.int32)
-            self.observations[lanes] = self._pool.reset(lanes)[0]
+            lanes = np.flatnonzero(snapshot.resets > done)
+            self.observations[lanes] = self._pool.reset(lanes.astype(np.int32))[0]
         lengths = np.array([len(taken) for taken in snapshot.actions])
         for done in range(lengths.max()):
             lanes = np.flatnonzero(lengths > done)

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from fednode.core.errors import InputError
-from fednode.workloads.rl.names import procgen_game
+from fednode.workloads.rl.env_ids import procgen_game
 
 SIDE, ACTIONS, ALL_LEVELS = 64, 15, 2**31 - 1
 

@@ -8,7 +8,7 @@ from typing import Any
 from fednode.core.contract import Fleet, Memory, Plan, Shard, Task
 from fednode.core.errors import InputError
 from fednode.workloads.rl import messages as m
-from fednode.workloads.rl.config import RLConfig, Training
+from fednode.workloads.rl.config import Env, RLConfig, Training
 from fednode.workloads.rl.driver import RLDriver
 
 ENVS_PER_SHARD = 16
@@ -28,25 +28,10 @@ def env_spec(config: RLConfig, evaluating: bool = False) -> m.EnvSpec:
 
 
 async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -> RLDriver:
-    env, training, spec, evaluation_env = (
-        config.env,
-        config.training,
-        env_spec(config),
-        env_spec(config, evaluating=True),
-    )
+    env, training = config.env, config.training
+    spec, evaluation_env = env_spec(config), env_spec(config, evaluating=True)
     training.check_nodes(config.nodes)
-    described = await fleet.call(Task("describe", spec, env.id), m.Described)
-    if (
-        evaluation_env != spec
-        and (await fleet.call(Task("describe", evaluation_env), m.Described)).spaces != described.spaces
-    ):
-        raise InputError("evaluation.kwargs change the environment's observations or actions")
-    if env.native is True and not described.has_native_form:
-        raise InputError(f"env.native is true, but {env.id} has no vector form with the same kwargs and action masks")
-    if env.action_masks is True and not described.spaces.masked:
-        raise InputError(
-            f'env.action_masks is true, which needs Discrete actions and info["action_mask"] from the reset of {env.id}'
-        )
+    described = await _describe(config.env, spec, evaluation_env, fleet)
     policy = _policy(training, described.spaces)
     built = await fleet.call(
         Task("build", m.BuildArgs(policy=policy, seed=config.seed, log_std=training.log_std_init)), m.Built
@@ -74,13 +59,11 @@ async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
         "env.action_masks": policy.spaces.masked,
         "training.policy": policy.network,
         "training.horizon": horizon,
-        "training.learner_threads": config.hardware.threads
-        if training.learner_threads == "auto"
-        else training.learner_threads,
-        "training.micro_batch": _micro_batch(policy, config)
-        if training.micro_batch == "auto"
-        else training.micro_batch,
     }
+    if training.learner_threads == "auto":
+        choices["training.learner_threads"] = config.hardware.threads
+    if training.micro_batch == "auto":
+        choices["training.micro_batch"] = _micro_batch(policy, config)
     for name, value in choices.items():
         config = config.edited(name, value)
     rollout = per_update * ((1 if policy.spaces.is_image else 4) * math.prod(policy.spaces.observation) + 64)
@@ -94,6 +77,25 @@ async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
     headline = ("episode_return", "eval_return", "value_loss")
     plan = Plan(config, updates, "update", "steps", headline, memory, {"policy": policy.model_dump()})
     return RLDriver(plan, config, policy, built, actors, evaluation_env, horizon)
+
+
+async def _describe(env: Env, spec: m.EnvSpec, evaluation_env: m.EnvSpec, fleet: Fleet) -> m.Described:
+    """Refuses keys that ask for what the environment lacks."""
+    described = await fleet.call(Task("describe", spec, env.id), m.Described)
+    if (
+        evaluation_env != spec
+        and (await fleet.call(Task("describe", evaluation_env), m.Described)).spaces != described.spaces
+    ):
+        raise InputError("evaluation.kwargs change the environment's observations or actions")
+    if env.native is True and not described.has_native_form:
+        raise InputError(
+            f"env.native is true, but {env.id} has no vector form that resets itself and has the same kwargs and masks"
+        )
+    if env.action_masks is True and not described.spaces.masked:
+        raise InputError(
+            f'env.action_masks is true, which needs Discrete actions and info["action_mask"] from the reset of {env.id}'
+        )
+    return described
 
 
 def _micro_batch(policy: m.PolicySpec, config: RLConfig) -> int:

@@ -29,9 +29,8 @@ def initial(shapes: Shapes, network: str, log_std: float, rng: np.random.Generat
             part[:] = log_std
         elif name.endswith("weight"):
             residual = network == "impala_cnn" and part.ndim == 4  # whose sums would otherwise grow with depth
-            part[:] = gains.get(name, 3**-0.5 if residual else 2**0.5) * _orthogonal(
-                len(part), part[0].size, rng
-            ).reshape(part.shape)
+            gain = gains.get(name, 3**-0.5 if residual else 2**0.5)
+            part[:] = gain * _orthogonal(len(part), part[0].size, rng).reshape(part.shape)
     return flat
 
 

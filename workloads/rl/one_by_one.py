@@ -8,14 +8,14 @@ import numpy as np
 from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.core.values import Record
-from fednode.workloads.rl import environments, masks
+from fednode.workloads.rl import environments, masks, translation
 from fednode.workloads.rl.messages import ActorArgs
 from fednode.workloads.rl.stepping import MAX_CRASHES, Stepped
 
 log = logging.getLogger(__name__)
 
 
-class LanesSnapshot(Record):
+class OneByOneSnapshot(Record):
     episodes: list[int]
     actions: list[np.ndarray]
     earned: list[float]
@@ -23,15 +23,15 @@ class LanesSnapshot(Record):
     legal: np.ndarray | None = None
 
 
-class Lanes:
+class OneByOne:
     def __init__(self, args: ActorArgs, context: Context) -> None:
         self._args, self._context = args, context
         self._envs = [environments.make_env(args.env, context) for _ in range(args.count)]
-        self._encode = environments.encoder(args.policy.spaces, self._envs[0].observation_space)
+        self._encode = translation.encoder(args.policy.spaces, self._envs[0].observation_space)
         self._episodes, self._crashes = [0] * args.count, [0] * args.count
         self._earned = [0.0] * args.count  # in this episode
         self._actions: list[list[Any]] = [[] for _ in self._envs]
-        self.observations = environments.blank_observations(args.policy.spaces, args.count)
+        self.observations = translation.blank_observations(args.policy.spaces, args.count)
         self.legal = masks.blank(args.policy.spaces, args.count)
 
     def start(self) -> None:
@@ -66,9 +66,9 @@ class Lanes:
                 self.legal[lane] = masks.read(self._args.env.id, info, self.legal.shape[1:])
         return stepped
 
-    def snapshot(self) -> LanesSnapshot:
+    def snapshot(self) -> OneByOneSnapshot:
         actions = [np.array(taken) for taken in self._actions]
-        return LanesSnapshot(
+        return OneByOneSnapshot(
             episodes=self._episodes,
             actions=actions,
             earned=self._earned,
@@ -76,7 +76,7 @@ class Lanes:
             legal=self.legal,
         )
 
-    def restore(self, snapshot: LanesSnapshot, context: Context) -> np.ndarray:
+    def restore(self, snapshot: OneByOneSnapshot, context: Context) -> np.ndarray:
         self._episodes, self.observations = list(snapshot.episodes), snapshot.observations.copy()
         self._actions = [taken.tolist() if taken.ndim == 1 else list(taken) for taken in snapshot.actions]
         self._earned = list(snapshot.earned)

@@ -9,7 +9,7 @@ FIGURES = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
 KL_MARGIN = 1.5
 
 
-class Descent(Stepper):
+class GradientSteps(Stepper):
     def __init__(self, start: Optimiser, training: Training, rate: float) -> None:
         super().__init__(start, rate, training.max_grad_norm, training.optimizer)
         self._target_kl, self._figures = training.target_kl, list[np.ndarray]()
