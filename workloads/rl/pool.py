@@ -1,4 +1,4 @@
-"""A shard of Procgen games as one of EnvPool's pools, which steps four times as fast as a pool for each.
+"""A shard of Procgen games as one of EnvPool's pools, which steps far faster than a pool for each.
 
 A pool has no state to save. But its seed decides each lane's levels, and a reset moves a lane on to its next one,
 so a lane is restored by as many resets as it has had, and the actions since.

@@ -14,6 +14,7 @@ from fednode.workloads.rl.actor import Actor
 from fednode.workloads.rl.config import Training
 from fednode.workloads.rl.distributions import Categorical
 from fednode.workloads.rl.learner import Learner
+from fednode.workloads.rl.mlp import Mlp
 from fednode.workloads.rl.moments import Moments
 from fednode.workloads.rl.networks import shapes_of
 from fednode.workloads.rl.policy import ActorCritic
@@ -226,3 +227,22 @@ def test_initial_weights_are_orthogonal_and_fit_the_exported_module():
     ActorCritic(policy.model_dump()).load_state_dict({name: torch.tensor(part) for name, part in parts.items()})
     np.testing.assert_allclose(parts["actor.0.weight"].T @ parts["actor.0.weight"], 2 * np.eye(3), atol=1e-5)
     assert (parts["log_std"], np.linalg.norm(parts["actor.2.weight"])) == (-1, pytest.approx(0.01))
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+@pytest.mark.parametrize("hidden", [(), (5,), (70, 33, 17)], ids=str)
+def test_the_mlp_kernels_agree_with_autograd_at_any_width_and_batch_size(hidden, activation):
+    spaces = environments.describe(m.EnvSpec(id="Acrobot-v1", kwargs={}), task_context()).spaces
+    policy = m.PolicySpec(spaces=spaces, network="mlp", hidden=hidden, activation=activation)
+    module, net, rng = ActorCritic(policy.model_dump()), Mlp(policy, shapes_of(policy)), np.random.default_rng(0)
+    flat = rng.normal(0, 0.3, sum(weight.numel() for weight in module.parameters())).astype(np.float32)
+    torch.nn.utils.vector_to_parameters(torch.tensor(flat), module.parameters())
+    net.load(flat)
+    for count in (67, 1, 34):  # the gradients add up, and what a larger batch left behind must not show
+        x, slopes = 5 * rng.standard_normal((count, 6), np.float32), rng.standard_normal((count, 4), np.float32)
+        output = module(torch.tensor(x))
+        output.backward(torch.tensor(slopes))
+        np.testing.assert_allclose(np.column_stack(net.forward(x)), output.detach(), atol=1e-4)
+        net.backward(slopes[:, :-1], slopes[:, -1])
+    wanted = torch.cat([weight.grad.flatten() for weight in module.parameters()])
+    np.testing.assert_allclose(net.gradient(), wanted, atol=1e-3, rtol=1e-4)
