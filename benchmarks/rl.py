@@ -16,7 +16,11 @@ STARPILOT = ("env.id=StarpilotEasy-v0", "env.kwargs={num_levels: 200}", "env.sha
 UPDATES = {"R1": 40, "R2": 3}
 VARIANTS = {
     "R1": {"fednode": (), "fednode, environments one by one": ("env.native=false",)},
-    "R2": {"fednode": (*STARPILOT, "training.learners=2"), "fednode, one node": (*STARPILOT, "--nodes=1")},
+    "R2": {
+        "fednode": (*STARPILOT, "training.learners=2"),
+        "fednode, gloo": (*STARPILOT, "training.learners=2", "training.all_reduce=gloo"),
+        "fednode, one node": (*STARPILOT, "--nodes=1"),
+    },
 }
 
 

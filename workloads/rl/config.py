@@ -125,6 +125,8 @@ class RLConfig(Config):
         env, training = self.env, self.training
         if env.shards != "auto" and env.shards > env.num_envs:
             raise KeyProblem("env.shards", f"is {env.shards}, but env.num_envs is {env.num_envs}")
+        if env.native is True and env.fresh_instances is True:
+            raise KeyProblem("env.fresh_instances", "needs environments stepped one by one, but env.native is true")
         name, most = ("num_envs", env.num_envs) if env.shards == "auto" else ("shards", env.shards)
         if training.learners > most:
             raise KeyProblem("training.learners", f"is {training.learners}, but env.{name} is {most}")

@@ -18,7 +18,8 @@ MAX_WEIGHTS = 2**28
 
 def env_spec(config: RLConfig, evaluating: bool = False) -> m.EnvSpec:
     env = config.env
-    fresh = "BipedalWalker" in env.id if env.fresh_instances == "auto" else env.fresh_instances
+    leaves_state = "BipedalWalker" in env.id and env.native is not True
+    fresh = leaves_state if env.fresh_instances == "auto" else env.fresh_instances
     return m.EnvSpec(
         id=env.id,
         kwargs=env.kwargs | (config.evaluation.kwargs if evaluating else {}),
@@ -37,7 +38,7 @@ async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
         Task("build", m.BuildArgs(policy=policy, seed=config.seed, log_std=training.log_std_init)), m.Built
     )
 
-    native, shards = described.has_native_form and env.native is not False, env.shards
+    native, shards = described.has_native_form and env.native is not False and not spec.fresh_instances, env.shards
     if shards == "auto":  # a whole number for each learner
         most = CHEAP_ENVS_PER_SHARD if native and not policy.spaces.is_image else ENVS_PER_SHARD
         shards = min(env.num_envs, -(-env.num_envs // (most * training.learners)) * training.learners)

@@ -178,6 +178,13 @@ def test_a_wrong_mask_stops_the_run(native, fault, message):
         run_here(rl(PICKY, env_keys={"native": native, "kwargs": {"fault": fault}}))
 
 
+def test_fresh_instances_keep_nothing_from_an_earlier_episode_and_rule_out_a_native_form():
+    keys = {"fresh_instances": True}
+    rows = run_here(rl("user_envs:Curriculum", 2, env_keys=keys)).metrics
+    assert [row["episode_return"] for row in rows] == [6, 6]  # three steps at the first episode's wage
+    assert {row["steps"] for row in run_here(rl(updates=3, env_keys=keys)).metrics} == {96}  # no delayed resets
+
+
 def test_a_delayed_reset_is_not_counted_as_a_step():
     rows = run_here(rl(env_keys={"kwargs": {"max_episode_steps": 3}})).metrics
     assert {(row["steps"], row["episode_return"]) for row in rows} == {(72, 3)}
@@ -264,6 +271,7 @@ print(total)"""
         (rl(NARDE, env_keys={"kwargs": {"opponent": "nobody"}}), "opponent is random or heuristic"),
         (rl(algorithm="impala", schedule_clip_range=True), "schedule_clip_range applies only to ppo"),
         (rl(env_keys={"action_masks": True}), "needs Discrete actions and info"),
+        (rl(env_keys={"native": True, "fresh_instances": True}), "stepped one by one, but env.native is true"),
         (rl(policy="nature_cnn"), "needs images of bytes"),
         (rl(learners=4), "training.learners is 4, but env.shards is 3"),
         (rl(algorithm="a2c", n_epochs=2), "training.n_epochs applies only to ppo"),
