@@ -1,6 +1,7 @@
 """The arguments and results of the tasks."""
 
 import numpy as np
+from pydantic import Field
 
 from fednode.core.values import Blob, Record
 from fednode.workloads.cfr.config import FullWidthAlgorithm, Training, WalkableChoice
@@ -55,7 +56,7 @@ class Sampled(Record):
 
     regrets: np.ndarray
     sums: np.ndarray
-    baselines: np.ndarray
+    baselines: np.ndarray = Field(default_factory=lambda: np.zeros(0))
 
 
 class WalkArgs(Record):
@@ -83,7 +84,3 @@ class JudgeArgs(Record):
 class Judged(Record):
     exploitability: float
     game_value: float
-
-
-class Strategy(Record):
-    probabilities: np.ndarray

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -29,6 +30,11 @@ def batches(config: CFRConfig, done: int, count: int) -> Iterator[list[dict[str,
             for index in range(samplers)
         ]
         done += batch
+
+
+def check_sampled(size: int, part: m.Sampled) -> None:
+    if {part.regrets.shape, part.sums.shape} != {(size,)}:
+        raise ValueError(f"it does not cover {size} actions")
 
 
 async def take_turns(shards: Sequence[Shard], done: int, count: int, fleet: Fleet) -> None:
@@ -97,24 +103,20 @@ class Sampling(OnCompiled):
     async def advance(self, tables: Arrays, done: int, count: int, fleet: Fleet) -> tuple[Arrays, Metrics]:
         training, sums = self.config.training, tables["sums"].copy()
         regrets, baselines = tables["regrets"], tables["baselines"]
-        for shares in batches(self.config, done, count):
+        for samplers in batches(self.config, done, count):
             tasks = [
                 Task(
                     "sample",
                     m.SampleArgs(game=self.game, training=training, regrets=regrets, baselines=baselines, **own),
                 )
-                for own in shares
+                for own in samplers
             ]
             regrets, baselines = np.zeros_like(regrets), np.zeros_like(baselines)
-            async for part in fleet.map(tasks, m.Sampled, self._check):
+            async for part in fleet.map(tasks, m.Sampled, partial(check_sampled, self.sequences)):
                 sums += part.sums
                 regrets += part.regrets / training.samplers  # each corrects the same errors, so a sum would overshoot
                 baselines += part.baselines / training.samplers
         return {"sums": sums, "regrets": regrets, "baselines": baselines}, {}
-
-    def _check(self, part: m.Sampled) -> None:
-        if {part.regrets.shape, part.sums.shape} != {(self.sequences,)}:
-            raise ValueError(f"it does not cover {self.sequences} sequences")
 
 
 @dataclass(frozen=True)
@@ -129,10 +131,10 @@ class Walking:
     async def advance(self, tables: Arrays, done: int, count: int, fleet: Fleet) -> tuple[Arrays, Metrics]:
         game, training = self.config.game, self.config.training
         rows, regrets, sums = rows_of(tables["names"]), tables["regrets"], tables["sums"]
-        for shares in batches(self.config, done, count):
+        for samplers in batches(self.config, done, count):
             args = {"game": game, "training": training, "names": encoded(list(rows)), "regrets": regrets}
             async for part in fleet.map(
-                (Task("walk", m.WalkArgs.model_validate(args | own)) for own in shares), m.Walked
+                (Task("walk", m.WalkArgs.model_validate(args | own)) for own in samplers), m.Walked
             ):
                 size, places = len(sums), list[int]()
                 for row in rows_of(part.names):

@@ -1,5 +1,6 @@
 """A shard of a full-width solver: the whole game, or the trunk with some of the parts."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -11,37 +12,47 @@ from fednode.workloads.cfr.compiling import TRUNK
 from fednode.workloads.cfr.strategy import normalised
 
 
+@dataclass(frozen=True)
 class Solver:
-    """Every shard keeps the trunk, and updates it alike from the values that the driver has summed."""
+    """Every shard keeps the trunk, and updates it alike from the values that the driver has summed.
 
-    def __init__(self, args: m.SolverArgs, context: Context) -> None:
-        game, self._algorithm = context.read(args.game), form.ALGORITHMS.index(args.algorithm)
+    It numbers its own sequences, with the trunk first, so that its memory follows its share of the game.
+    """
+
+    _algorithm: int
+    _sequences: np.ndarray  # in the game's numbering
+    _sets: tuple[np.ndarray, np.ndarray]
+    _matrices: tuple[form.Matrix, form.Matrix]
+    _tables: np.ndarray
+    _trunk_size: int  # in sequences
+    _trunk_sets: list[int]  # how many each player has
+
+    @classmethod
+    def create(cls, args: m.SolverArgs, context: Context) -> Self:
+        game = context.read(args.game)
         in_trunk, parts = game["sets"][:, 4] == TRUNK, game["pairs"][:, 2]
         trunk = game["sets"][in_trunk]
         sets = np.concatenate([trunk, game["sets"][~in_trunk & (game["sets"][:, 4] % args.shards == args.index)]])
         ours = np.maximum(parts, 0) % args.shards == args.index  # the first shard counts the trunk's own endings
 
-        # Its own numbering, with the trunk first, so that its memory follows its share of the game.
-        self._sequences = np.concatenate([[0, 1], form.sequences_of(sets[:, 1:3])])
-        self._trunk_size, local = 2 + int((trunk[:, 2] - trunk[:, 1]).sum()), np.zeros(game["sets"][-1, 2], np.int32)
-        local[self._sequences] = np.arange(len(self._sequences))
+        sequences = np.concatenate([[0, 1], form.sequences_of(sets[:, 1:3])])
+        local = np.zeros(game["sets"][-1, 2], np.int32)
+        local[sequences] = np.arange(len(sequences))
         sets[:, 1:4] = np.column_stack([local[sets[:, 1]], local[sets[:, 2] - 1] + 1, local[sets[:, 3]]])
         sides = [form.side_of(sets, local[game["pairs"][ours, :2]], game["worth"][ours], player) for player in (0, 1)]
-        self._sets, self._matrices = zip(*sides, strict=True)
-        self._trunk_sets = [int((trunk[:, 0] == player).sum()) for player in (0, 1)]
+        own_sets, matrices = zip(*sides, strict=True)
 
-        self._tables = np.zeros((5, len(self._sequences)))
-        self._tables[form.POLICY], self._tables[form.REACH] = normalised(sets, self._tables[form.SUM]), 1
-        for own in self._sets:
-            form.realise(own, self._tables)
-
-    @classmethod
-    def create(cls, args: m.SolverArgs, context: Context) -> Self:
-        return cls(args, context)
+        tables = np.zeros((5, len(sequences)))
+        tables[form.POLICY], tables[form.REACH] = normalised(sets, tables[form.SUM]), 1
+        for own in own_sets:
+            form.realise(own, tables)
+        trunk_size = 2 + int((trunk[:, 2] - trunk[:, 1]).sum())
+        trunk_sets = [int((trunk[:, 0] == player).sum()) for player in (0, 1)]
+        return cls(form.ALGORITHMS.index(args.algorithm), sequences, own_sets, matrices, tables, trunk_size, trunk_sets)
 
     @classmethod
     def restore(cls, args: m.SolverArgs, snapshot: m.Values, context: Context) -> Self:
-        solver = cls(args, context)
+        solver = cls.create(args, context)
         solver._tables[: form.VALUE] = snapshot.values
         return solver
 

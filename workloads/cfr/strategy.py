@@ -8,13 +8,18 @@ import numpy as np
 from fednode.core.errors import InputError, suggest
 
 
+def shares(sums: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Each row's share of its information set, whose rows run from one start to the next. Uniform where all are 0."""
+    counts = np.diff(starts, append=len(sums))
+    totals = np.add.reduceat(sums, starts, dtype=np.float64).repeat(counts, 0)
+    found = np.empty_like(totals)
+    found.T[:] = (1 / counts).repeat(counts)
+    return np.divide(sums, totals, out=found, where=totals > 0)
+
+
 def normalised(sets: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """The strategy that sums stand for. Where they are all 0 it is uniform. `sets` are both players'."""
-    sizes = sets[:, 2] - sets[:, 1]
-    totals = np.repeat(np.add.reduceat(sums, sets[:, 1]), sizes)
-    return np.concatenate(
-        [[1, 1], np.where(totals > 0, sums[2:] / np.where(totals > 0, totals, 1), np.repeat(1 / sizes, sizes))]
-    )
+    """The strategy that sums by sequence stand for. `sets` are both players'."""
+    return np.concatenate([[1, 1], shares(sums[2:], sets[:, 1] - 2)])
 
 
 class Strategy:

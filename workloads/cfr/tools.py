@@ -16,9 +16,11 @@ from fednode.core.tables import as_text
 from fednode.workloads.cfr.compiling import moves_at
 from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.game import CHANCE, END, Game
+from fednode.workloads.cfr.holdem import terminal
 from fednode.workloads.cfr.holdem import tools as holdem
 from fednode.workloads.cfr.holdem.advisor import Advisor
 from fednode.workloads.cfr.holdem.config import Holdem, Postflop
+from fednode.workloads.cfr.holdem.policies import HEADER
 from fednode.workloads.cfr.sequence_form import Judge
 from fednode.workloads.cfr.strategy import Strategy, normalised
 
@@ -69,7 +71,7 @@ def _move(game: Game[Any], state: Any, strategy: Strategy | None, rng: np.random
 
 def export(run: Finished, out: Path | None = None) -> Path:
     """By the ending of `out`. Of Hold'em, JSON and CSV hold the first round of betting, and safetensors all."""
-    large = "holdem" in run.result
+    large = HEADER in run.result
     endings = (*[".safetensors"] * large, ".json", ".csv")
     path = out or run.path / f"strategy{endings[0]}"
     if path.suffix.lower() not in endings:
@@ -96,7 +98,7 @@ def play(run: Finished) -> None:
     """Games in the terminal, with the seats swapped each time, until the input ends."""
     assert isinstance(run.config, CFRConfig)
     if isinstance(run.config.game, Holdem | Postflop):
-        holdem.play(Advisor(run.result))
+        terminal.play(Advisor(run.result))
         return
     game, strategy, rng = run.config.game.make(run.context), Strategy(run.result), np.random.default_rng()
     played, total = 0, 0.0

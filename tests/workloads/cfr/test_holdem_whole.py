@@ -87,9 +87,9 @@ def test_any_legal_line_gets_legal_advice(trained):
         bounds = rules.raise_bounds(state)
         return min(bounds[0] + int(rng.exponential(300)), bounds[1]) if bounds and rng.random() < 0.6 else 0
 
-    gains = matches.duplicate(advisor, lambda rng: matches.Blind(wild, advisor.rules, rng), 1500, 0)
+    gains = matches.duplicate(advisor, lambda rng: matches.Habitual(wild, advisor.rules, rng), 1500, 0)
     assert np.mean(gains) > 0  # and `Rules.after` has checked each move
-    players = [matches.Blind(matches.HABITS["always_raise"], advisor.rules, rng)] * 2
+    players = [matches.Habitual(matches.HABITS["always_raise"], advisor.rules, rng)] * 2
     assert matches.play_hand(advisor, matches.Deal.draw(advisor, rng), players)[0].spent == (4000, 4000)
 
 

@@ -49,7 +49,10 @@ def test_self_play_earns_the_exact_value_of_its_policy_and_gradients_match_plain
     assert (played.moves[:, 2] < 0).sum() == 200_000 and played.rewards.sum() == 0
 
     # One transition for the first player's values, and nothing else in any buffer.
-    learner, (first, action, following) = Learner(m.LearnerArgs(agent=args.agent, rank=0), context), played.moves[0]
+    learner, (first, action, following) = (
+        Learner.create(m.LearnerArgs(agent=args.agent, rank=0), context),
+        played.moves[0],
+    )
     one = m.Played(players=np.zeros(1), moves=played.moves[:1], rewards=np.float32([2]), responding=np.zeros(1, bool))
     assert learner.remember(m.Experience(parts=[one], episode=0), context) == Nothing()
     learner.begin(m.Lesson(optimiser=Optimiser.at(args.weights), steps=1, episode=0), context)

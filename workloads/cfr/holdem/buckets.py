@@ -39,10 +39,10 @@ class Layout:
         sizes = self._counts * self._buckets
         self.slots, self.size = np.cumsum(sizes) - sizes, int(sizes.sum())
 
-    def sets(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where each information set begins, and how many actions it has."""
+    def starts(self) -> np.ndarray:
+        """Where each information set begins."""
         counts = self._counts.repeat(self._buckets)
-        return np.cumsum(counts) - counts, counts
+        return np.cumsum(counts) - counts
 
     def at(self, table: np.ndarray, node: int) -> np.ndarray:
         """[buckets, actions]"""

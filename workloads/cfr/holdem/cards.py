@@ -11,6 +11,8 @@ import numpy as np
 
 from fednode.core.errors import InputError
 
+Cards = tuple[int, ...]
+
 RANKS, SUITS = "23456789TJQKA", "cdhs"
 _SYMBOLS = str.maketrans("♣♦♥♠♧♢♡♤", 2 * SUITS, "\ufe0f")
 
@@ -32,7 +34,7 @@ def plain(text: str) -> str:
     return text.lower().translate(_SYMBOLS).replace("10", "t")
 
 
-def parse_cards(text: str, beside: Sequence[int] = ()) -> tuple[int, ...]:
+def parse_cards(text: str, beside: Sequence[int] = ()) -> Cards:
     """`beside` are cards that are out already."""
     letters, cards = re.sub(r"[\s,;/|\[\]-]", "", plain(text)), list[int]()
     for start in range(0, len(letters), 2):
@@ -57,7 +59,13 @@ def clear_of(board: Sequence[int]) -> np.ndarray:
     return free[HANDS[:, 0]] & free[HANDS[:, 1]]
 
 
-def renamed(cards: Iterable[int], suits: Sequence[int]) -> tuple[int, ...]:
+def apart(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """[ours, theirs]: whether two hands share no card."""
+    masks = np.bitwise_or.reduce(1 << HANDS, 1)
+    return masks[ours, None] & masks[theirs] == 0
+
+
+def renamed(cards: Iterable[int], suits: Sequence[int]) -> Cards:
     """With each suit `s` turned into `suits[s]`, sorted."""
     return tuple(sorted(card & ~3 | suits[card & 3] for card in cards))
 

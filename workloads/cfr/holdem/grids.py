@@ -10,7 +10,7 @@ from fednode.core.contract import Grid
 from fednode.workloads.cfr.holdem.buckets import Layout
 from fednode.workloads.cfr.holdem.cards import CLASS_OF, CLASSES
 from fednode.workloads.cfr.holdem.moves import name_of
-from fednode.workloads.cfr.holdem.spot import Spot
+from fednode.workloads.cfr.holdem.spot import Spot, strategy_name
 from fednode.workloads.cfr.holdem.tree import FIRST, ROW, Tree
 
 
@@ -40,7 +40,7 @@ def of_spot(spot: Spot, tables: Arrays) -> list[Grid]:
     for node, name, actions in _openings(spot.tree, ("first player", "second player")):
         seat, row = spot.tree.states[node].turn, spot.tree.nodes[node, ROW]
         hands = spot.hands[seat]
-        weighted = tables[f"strategy.0.{seat}"][0, row : row + len(actions)] * spot.weights[seat, hands]
+        weighted = tables[strategy_name(0, seat)][0, row : row + len(actions)] * spot.weights[seat, hands]
         amounts = [np.bincount(CLASS_OF[hands], shares, len(CLASSES)) for shares in weighted]
         grids.append(_grid(name, actions, np.column_stack(amounts)))
     return grids

@@ -8,9 +8,9 @@ import numpy as np
 
 from fednode.core import seeds
 from fednode.workloads.cfr.holdem.advisor import Advisor
+from fednode.workloads.cfr.holdem.cards import Cards
 from fednode.workloads.cfr.holdem.evaluator import strength
 from fednode.workloads.cfr.holdem.rules import CALL, DEAL, FOLD, Betting, Rules
-from fednode.workloads.cfr.holdem.spot import Cards
 from fednode.workloads.cfr.holdem.translation import Line
 
 
@@ -35,7 +35,7 @@ class Trained:
     def act(self, state: Betting, hand: Cards, board: Cards) -> int:
         if not (moves := self._line.moves(state)):
             return CALL
-        cumulative = self._advisor.odds(self._line, hand, board).cumsum()
+        cumulative = self._advisor.odds(self._line.node, hand, board).cumsum()
         action = int(cumulative.searchsorted(self._rng.random() * cumulative[-1], "right"))
         self._line.step(action)
         return moves[action]
@@ -63,7 +63,7 @@ HABITS: dict[str, Habit] = {
 
 
 @dataclass(frozen=True)
-class Blind:
+class Habitual:
     """A player who never looks at the cards."""
 
     habit: Habit

@@ -20,6 +20,8 @@ class Rounds(Record):
 
 
 class Tables(Record):
+    """By round of betting and seat."""
+
     tables: Arrays
 
 
@@ -51,16 +53,9 @@ class ClusterArgs(Buckets):
     equities: Blob
 
 
-class SampleArgs(Record):
+class DealArgs(Record):
     betting: Blob
     abstraction: Blob
     regrets: np.ndarray
     iterations: int
     seed: int
-
-
-class Sampled(Record):
-    """The regrets as a sampler left them, and what it added to the sums."""
-
-    regrets: np.ndarray
-    sums: np.ndarray

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from fednode.workloads.cfr.game import CHANCE, END
-from fednode.workloads.cfr.holdem.cards import CLASS_OF, CLASSES, HANDS
+from fednode.workloads.cfr.holdem.cards import CLASS_OF, CLASSES, HANDS, apart
 from fednode.workloads.cfr.stored import stored
 
 State = tuple[str, ...]  # the small blind's class, the big blind's, then the moves
@@ -19,8 +19,8 @@ _CLASS = {name: index for index, name in enumerate(CLASSES)}
 @cache
 def meetings() -> np.ndarray:
     """[169, 169]: in how many ways two classes can be dealt."""
-    masks = np.bitwise_or.reduce(1 << HANDS, 1)
-    first, second = np.nonzero(masks[:, None] & masks == 0)
+    hands = np.arange(len(HANDS))
+    first, second = np.nonzero(apart(hands, hands))
     return np.bincount(169 * CLASS_OF[first] + CLASS_OF[second]).reshape(169, 169)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numba import njit
 
 from fednode.workloads.cfr.holdem.rules import FOLDED, SHOWDOWN
-from fednode.workloads.cfr.holdem.tree import COUNT, END, FIRST, ROW, TURN
+from fednode.workloads.cfr.holdem.tree import BLOCK_END, COUNT, FIRST, ROW, TURN
 
 Array = np.ndarray
 Side = tuple[Array, Array, Array]
@@ -112,7 +112,7 @@ def descend(
         columns = sides[side][0][board, COLUMN]
         for hand in range(sides[side][1][board]):
             work[side, 0, hand] = reach[side, columns[hand]]
-    for node in range(root, nodes[root, END]):
+    for node in range(root, nodes[root, BLOCK_END]):
         row, count, first = nodes[node, ROW], nodes[node, COUNT], nodes[node, FIRST] - root
         for side in range(2 if count else 0):
             live, tables, above = sides[side][1][board], sides[side][2], work[side, node - root]
@@ -151,7 +151,7 @@ def ascend(
     """Add `odds` times the root's value to `values`, in the spot's order. Nodes that deal have theirs already."""
     ours, live, theirs, others = us[0][board], us[1][board], them[0][board], them[1][board]
     held = work[POLICY, 0, :52]  # no action leads to the root, so this row is free
-    for node in range(nodes[root, END] - 1, root - 1, -1):
+    for node in range(nodes[root, BLOCK_END] - 1, root - 1, -1):
         turn, count, first = nodes[node, TURN], nodes[node, COUNT], nodes[node, FIRST] - root
         out, reach = work[VALUE, node - root], work[THEIRS, node - root]
         if turn == FOLDED:

@@ -11,11 +11,12 @@ import numpy as np
 
 from fednode.core.arrays import Arrays
 from fednode.workloads.cfr.holdem import range_kernels as k
-from fednode.workloads.cfr.holdem.cards import HANDS, clear_of
+from fednode.workloads.cfr.holdem.cards import HANDS, Cards, clear_of
 from fednode.workloads.cfr.holdem.evaluator import strengths_on
-from fednode.workloads.cfr.holdem.spot import CERTAIN, Cards, Spot, Suits, renamed_hands
-from fednode.workloads.cfr.holdem.tree import COUNT, FIRST, ROUND, ROW, TURN
+from fednode.workloads.cfr.holdem.spot import CERTAIN, Spot, Suits, layers_of, renamed_hands, strategy_name
+from fednode.workloads.cfr.holdem.tree import FIRST, ROUND, ROW, TURN
 from fednode.workloads.cfr.sequence_form import ALGORITHMS, constants
+from fednode.workloads.cfr.strategy import shares
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,7 @@ class RangeSolver:
             for parents in [np.array([board.parent for board in boards])]
         ]
         self._width = max(52, *map(len, spot.hands)) + 1
-        layers = 3 if constants(self._algorithm, 1)[-1] else 2
-        self._sides = [self._sides_of(number, layers) for number in range(len(owned))]
+        self._sides = [self._sides_of(number, layers_of(algorithm)) for number in range(len(owned))]
         self._work = [np.zeros((4, self._tree.widest, self._width)) for _ in owned]
         self._weights = np.zeros((2, self._width))
         for seat, hands in enumerate(spot.hands):
@@ -47,9 +47,11 @@ class RangeSolver:
         self._deals_in, self._orbits = cache(self._tree.deals_in), cache(self._find_orbits)
 
     @property
-    def tables(self) -> list[np.ndarray]:
+    def tables(self) -> Arrays:
         """All that changes."""
-        return [side[2] for sides in self._sides for side in sides]
+        return {
+            f"tables.{number}.{seat}": sides[seat][2] for number, sides in enumerate(self._sides) for seat in (0, 1)
+        }
 
     def below(self, turn: Pass) -> np.ndarray:
         """[the trunk's deals, our hands]"""
@@ -75,13 +77,10 @@ class RangeSolver:
         found, nodes = {}, self._tree.nodes
         for number, sides in enumerate(self._sides[:rounds]):
             for seat, (hands, _, tables) in enumerate(sides):
-                rows, counts = nodes[(nodes[:, ROUND] == number) & (nodes[:, TURN] == seat)][:, [ROW, COUNT]].T
-                found[f"strategy.{number}.{seat}"] = out = np.zeros(tables.shape[1:], np.uint16)
+                rows = nodes[(nodes[:, ROUND] == number) & (nodes[:, TURN] == seat), ROW]
+                found[strategy_name(number, seat)] = out = np.zeros(tables.shape[1:], np.uint16)
                 for board, sums in enumerate(tables[k.SUM] if len(rows) else ()):
-                    totals = np.add.reduceat(sums, rows, dtype=np.float64).repeat(counts, 0)
-                    uniform = np.broadcast_to((1 / counts).repeat(counts)[:, None], sums.shape)
-                    shares = np.divide(sums, totals, out=uniform.copy(), where=totals > 0)
-                    out[board][:, hands[board, k.COLUMN]] = np.rint(CERTAIN * shares)
+                    out[board][:, hands[board, k.COLUMN]] = np.rint(CERTAIN * shares(sums, rows))
         return found
 
     def _start(self, turn: Pass) -> np.ndarray:

@@ -10,6 +10,7 @@ from fednode.workloads.cfr.holdem.cards import CLASS_OF
 from fednode.workloads.cfr.holdem.evaluator import Tables, tables
 from fednode.workloads.cfr.holdem.rules import DEAL, FOLDED, SHOWDOWN
 from fednode.workloads.cfr.holdem.tree import COUNT, FIRST, ROUND, TURN
+from fednode.workloads.cfr.messages import Sampled
 from fednode.workloads.cfr.sampling import pick, uniform
 
 Array = np.ndarray
@@ -110,8 +111,8 @@ def traverse(
                 regrets[places[index]] += values[index] - values[parents[index]]
 
 
-def sample_deals(args: m.SampleArgs, context: Context) -> m.Sampled:
+def sample_deals(args: m.DealArgs, context: Context) -> Sampled:
     tree, regrets, sums = context.read(args.betting), args.regrets.copy(), np.zeros_like(args.regrets)
     betting, abstraction = (tree["nodes"], tree["payoffs"], tree["slots"]), context.read(args.abstraction)
     traverse(betting, tables(), abstraction_of(abstraction), regrets, sums, args.iterations, args.seed)
-    return m.Sampled(regrets=regrets, sums=sums)
+    return Sampled(regrets=regrets, sums=sums)

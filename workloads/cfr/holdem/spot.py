@@ -7,13 +7,22 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from fednode.workloads.cfr.holdem.cards import HAND_OF, HANDS, clear_of, renamed
+from fednode.workloads.cfr.holdem.cards import HAND_OF, HANDS, Cards, apart, clear_of, renamed
 from fednode.workloads.cfr.holdem.tree import Tree
 
-Cards = tuple[int, ...]
 Suits = tuple[int, ...]  # a renaming of the four
 
 CERTAIN = 2**16 - 1  # a stored strategy's probabilities are whole numbers up to this
+
+
+def strategy_name(number: int, seat: int) -> str:
+    """Of the array that holds a seat's strategy in one round."""
+    return f"strategy.{number}.{seat}"
+
+
+def layers_of(algorithm: str) -> int:
+    """A solver keeps sums and regrets, and a predictive one its predictions too."""
+    return 3 if algorithm in ("pcfr_plus", "pdcfr_plus") else 2
 
 
 @dataclass(frozen=True)
@@ -49,8 +58,7 @@ class Spot:
     @cached_property
     def joint(self) -> np.ndarray:
         """[seat 0's hands, seat 1's]: the weight of each deal."""
-        first, second = (np.bitwise_or.reduce(1 << HANDS[hands], 1) for hands in self.hands)
-        return self.weights[0, self.hands[0], None] * self.weights[1, self.hands[1]] * (first[:, None] & second == 0)
+        return self.weights[0, self.hands[0], None] * self.weights[1, self.hands[1]] * apart(*self.hands)
 
     @cached_property
     def boards(self) -> list[list[Board]]:
@@ -94,3 +102,12 @@ class Spot:
     def entries(self) -> int:
         """The numbers in a strategy of both seats."""
         return sum(math.prod(self.shape(number, seat)) for number in range(len(self.boards)) for seat in (0, 1))
+
+    def table_bytes(self, algorithm: str) -> int:
+        return 4 * layers_of(algorithm) * self.entries
+
+    def shard_bytes(self, algorithm: str, shards: int) -> int:
+        """A shard's share of the tables and of the sorted hands, and the buffers of a pass."""
+        whole = self.table_bytes(algorithm) + 10 * sum(map(len, self.hands)) * sum(map(len, self.boards))
+        buffers = 32 * len(self.boards) * self.tree.widest * max(map(len, self.hands))
+        return whole * -(-self.parts // shards) // self.parts + buffers

@@ -13,9 +13,9 @@ from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.driver import Setup
 from fednode.workloads.cfr.holdem import grids
 from fednode.workloads.cfr.holdem import messages as m
-from fednode.workloads.cfr.holdem.advisor import described
 from fednode.workloads.cfr.holdem.config import Postflop
-from fednode.workloads.cfr.holdem.spot import Spot
+from fednode.workloads.cfr.holdem.policies import header
+from fednode.workloads.cfr.holdem.spot import Spot, strategy_name
 from fednode.workloads.cfr.messages import Iterations, Judged
 from fednode.workloads.cfr.methods import take_turns
 
@@ -24,17 +24,6 @@ STEP_ENTRIES, SHARED_FROM = 10**8, 10**6
 SHARD_ENTRIES, MOST_SHARDS = 2**24, 16  # for `auto`
 LEAST_PER_STEP = 5  # an evaluation costs more than an iteration
 ADVICE = "narrow game.ranges, or shorten game.bet_sizes and game.raise_sizes, or spread training.shards over machines"
-
-
-def table_bytes(spot: Spot, algorithm: str) -> int:
-    return 4 * (3 if algorithm.startswith("p") else 2) * spot.entries
-
-
-def shard_bytes(spot: Spot, algorithm: str, shards: int) -> int:
-    """Its share of the tables and of the sorted hands, and the buffers of a pass."""
-    hands, rounds = sum(map(len, spot.hands)), len(spot.boards)
-    whole = table_bytes(spot, algorithm) + 10 * hands * sum(map(len, spot.boards))
-    return whole * -(-spot.parts // shards) // spot.parts + 32 * rounds * spot.tree.widest * max(map(len, spot.hands))
 
 
 def set_up(config: CFRConfig, game: Postflop) -> Setup:
@@ -47,7 +36,7 @@ def set_up(config: CFRConfig, game: Postflop) -> Setup:
     if shards > spot.parts:
         raise InputError(f"training.shards is {shards}, but the next card splits this spot into {spot.parts}")
     # A checkpoint passes each shard's tables through its node and the coordinator. The result has 2 bytes an entry.
-    snapshot, held = table_bytes(spot, algorithm) // shards, shards * shard_bytes(spot, algorithm, shards)
+    snapshot, held = spot.table_bytes(algorithm) // shards, shards * spot.shard_bytes(algorithm, shards)
     memory = Memory(
         shared=held * config.nodes.simulated,
         driver=max(snapshot * (shards + 2), 6 * spot.entries),
@@ -100,7 +89,7 @@ class SpotMethod:
             part = await fleet.call(Task("strategy", m.Rounds(count=rounds), shard=shard), m.Tables)
             for number, boards in enumerate(self.spot.owned(shard.index, self.args.shards)):
                 for seat in (0, 1):
-                    name = f"strategy.{number}.{seat}"
+                    name = strategy_name(number, seat)
                     whole = found.setdefault(name, np.zeros(self.spot.shape(number, seat), np.uint16))
                     whole[boards] = part.tables[name]
-        return found | described(self.args.game)
+        return found | header(self.args.game)

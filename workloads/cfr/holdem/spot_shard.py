@@ -10,37 +10,36 @@ from fednode.core.errors import InputError
 from fednode.workloads.cfr.holdem import messages as m
 from fednode.workloads.cfr.holdem.range_kernels import FOLLOW, LEARN, RESPOND
 from fednode.workloads.cfr.holdem.range_solver import Pass, RangeSolver
-from fednode.workloads.cfr.holdem.spot_method import shard_bytes
 from fednode.workloads.cfr.messages import Iterations, Judged, Turn, Values
 
 MEASURES = (Pass(0, RESPOND), Pass(1, RESPOND), Pass(0, FOLLOW))
 
 
 class SpotSolver:
-    def __init__(self, args: m.SpotArgs, context: Context) -> None:
+    def __init__(self, solver: RangeSolver) -> None:
+        self._solver = solver
+
+    @classmethod
+    def create(cls, args: m.SpotArgs, context: Context) -> Self:
         spot = context.cached(args.game, args.game.spot)
-        needed, available = shard_bytes(spot, args.algorithm, args.shards), psutil.virtual_memory().available
+        needed, available = spot.shard_bytes(args.algorithm, args.shards), psutil.virtual_memory().available
         if needed > available:
             raise InputError(
                 f"each of the spot's {args.shards} shards needs {needed / 1e9:,.1f} GB, and a node has "
                 f"{available / 1e9:.1f} GB; raise training.shards and add machines, or use fewer bet sizes"
             )
-        self._solver = RangeSolver(spot, args.algorithm, args.index, args.shards)
-
-    @classmethod
-    def create(cls, args: m.SpotArgs, context: Context) -> Self:
-        return cls(args, context)
+        return cls(RangeSolver(spot, args.algorithm, args.index, args.shards))
 
     @classmethod
     def restore(cls, args: m.SpotArgs, snapshot: m.Tables, context: Context) -> Self:
-        shard = cls(args, context)
-        for index, table in snapshot.tables.items():
-            shard._solver.tables[int(index)][:] = table
+        shard = cls.create(args, context)
+        for name, table in snapshot.tables.items():
+            shard._solver.tables[name][:] = table
         return shard
 
     def snapshot(self, context: Context) -> m.Tables:
         """Tables that are still all 0 are left out."""
-        return m.Tables(tables={str(index): table for index, table in enumerate(self._solver.tables) if table.any()})
+        return m.Tables(tables={name: table for name, table in self._solver.tables.items() if table.any()})
 
     def iterate(self, args: Iterations, context: Context) -> Nothing:
         self._solver.iterate(args.done, args.count)

@@ -16,8 +16,8 @@ from fednode.workloads.cfr.holdem.rules import CALL, DEAL, FOLD, FOLDED, Betting
 MAX_NODES = 100_000
 
 # The columns of `Tree.nodes`. ROW is the first of the node's actions, among all of its seat's in that
-# round of the game. END is where its block ends.
-TURN, ROUND, FIRST, COUNT, ROW, END = range(6)
+# round of the game. BLOCK_END is where its block ends.
+TURN, ROUND, FIRST, COUNT, ROW, BLOCK_END = range(6)
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class Tree:
     @property
     def widest(self) -> int:
         """The nodes of the largest block."""
-        return int((self.nodes[:, END] - np.arange(len(self.nodes))).max())
+        return int((self.nodes[:, BLOCK_END] - np.arange(len(self.nodes))).max())
 
     def deals_in(self, root: int) -> list[int]:
         """The nodes of a block at which cards are dealt."""
-        return [node for node in range(root, self.nodes[root, END]) if self.states[node].turn == DEAL]
+        return [node for node in range(root, self.nodes[root, BLOCK_END]) if self.states[node].turn == DEAL]
 
 
 def grow(rules: Rules, sizes: Sizes) -> Tree:
@@ -77,7 +77,7 @@ def grow(rules: Rules, sizes: Sizes) -> Tree:
                     "shorten game.bet_sizes or game.raise_sizes, or lower game.max_raises or game.stack"
                 )
         for node in nodes[root:]:
-            node[END] = len(nodes)
+            node[BLOCK_END] = len(nodes)
     payoffs = [rules.payoff(state) if state.turn == FOLDED else rules.stake(state) for state in states]
     counts = [[rows[number, seat] for seat in (0, 1)] for number in range(len(rules.deals))]
     return Tree(rules, states, moves, np.array(nodes), np.array(payoffs), np.array(counts))

@@ -17,10 +17,12 @@ from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.driver import Setup
 from fednode.workloads.cfr.holdem import grids
 from fednode.workloads.cfr.holdem import messages as m
-from fednode.workloads.cfr.holdem.advisor import described
 from fednode.workloads.cfr.holdem.buckets import Layout
 from fednode.workloads.cfr.holdem.config import Holdem
-from fednode.workloads.cfr.methods import batches
+from fednode.workloads.cfr.holdem.policies import header
+from fednode.workloads.cfr.messages import Sampled
+from fednode.workloads.cfr.methods import batches, check_sampled
+from fednode.workloads.cfr.strategy import shares
 
 log = logging.getLogger(__name__)
 
@@ -76,29 +78,23 @@ class WholeMethod:
 
     async def advance(self, tables: Arrays, done: int, count: int, fleet: Fleet) -> tuple[Arrays, Metrics]:
         regrets, sums, weight = tables["regrets"], tables["sums"], float(tables["weight"])
-        for shares in batches(self.config, done, count):
-            batch = sum(own["iterations"] for own in shares)
+        for samplers in batches(self.config, done, count):
+            batch = sum(own["iterations"] for own in samplers)
             kept, done = done / (done + batch), done + batch
             args = {"betting": self.betting, "abstraction": self.abstraction, "regrets": kept * regrets}
-            tasks = [Task("sample_deals", m.SampleArgs.model_validate(args | own)) for own in shares]
-            regrets, sums, weight = np.zeros_like(regrets), kept * sums, kept * weight + batch / len(shares)
-            async for part in fleet.map(tasks, m.Sampled, self._check):
-                regrets += part.regrets / len(shares)
+            tasks = [Task("sample_deals", m.DealArgs.model_validate(args | own)) for own in samplers]
+            regrets, sums, weight = np.zeros_like(regrets), kept * sums, kept * weight + batch / len(samplers)
+            async for part in fleet.map(tasks, Sampled, partial(check_sampled, self.layout.size)):
+                regrets += part.regrets / len(samplers)
                 sums += part.sums
         return {"regrets": regrets, "sums": sums, "weight": np.array(weight)}, {}
 
     async def judge(self, tables: Arrays, fleet: Fleet) -> Metrics:
-        starts, _ = self.layout.sets()
+        starts = self.layout.starts()
         regret = np.maximum.reduceat(tables["regrets"], starts).clip(0).sum() / tables["weight"]
         reached = np.count_nonzero(np.add.reduceat(tables["sums"], starts))
         return {"average_regret": float(regret), "information_sets": int(reached)}
 
     async def result(self, tables: Arrays, fleet: Fleet) -> Arrays:
-        starts, counts = self.layout.sets()
-        totals = np.add.reduceat(tables["sums"], starts).repeat(counts)
-        strategy = np.divide(tables["sums"], totals, out=(1 / counts).repeat(counts), where=totals > 0)
-        return {"strategy": strategy.astype(np.float32), **await fleet.read(self.abstraction), **described(self.game)}
-
-    def _check(self, part: m.Sampled) -> None:
-        if {part.regrets.shape, part.sums.shape} != {(self.layout.size,)}:
-            raise ValueError(f"it does not cover {self.layout.size} actions")
+        strategy = shares(tables["sums"], self.layout.starts()).astype(np.float32)
+        return {"strategy": strategy, **await fleet.read(self.abstraction), **header(self.game)}

@@ -8,7 +8,7 @@ import torch
 from fednode.core import seeds
 from fednode.core.contract import Context, Nothing
 from fednode.workloads.cfr.nfsp import messages as m
-from fednode.workloads.cfr.nfsp.network import networks_of
+from fednode.workloads.cfr.nfsp.network import Networks, networks_of
 from fednode.workloads.nets.buffers import Buffer
 from fednode.workloads.nets.gloo import Gloo, Summed
 from fednode.workloads.nets.optimiser import Stepper
@@ -16,23 +16,24 @@ from fednode.workloads.nets.team import Gradient, Learned, Meeting
 
 
 class Learner:
-    def __init__(self, args: m.LearnerArgs, context: Context) -> None:
+    def __init__(self, args: m.LearnerArgs, nets: Networks, buffers: list[Buffer]) -> None:
         self._args, self._training, self._gloo = args, args.agent.training, Gloo()
-        self._nets, training = networks_of(args.agent, context), args.agent.training
-        replay, reservoir = (-(-size // training.learners) for size in (training.replay_size, training.reservoir_size))
-        self._buffers = [  # one for each network
-            *(Buffer(replay, moves=np.zeros(3, np.int32), rewards=np.zeros((), np.float32)) for _ in range(2)),
-            *(Buffer(reservoir, moves=np.zeros(2, np.int32)) for _ in range(2)),
-        ]
+        self._nets, self._buffers = nets, buffers  # one buffer for each network
         self._batches: list[torch.Tensor] = []
 
     @classmethod
     def create(cls, args: m.LearnerArgs, context: Context) -> Self:
-        return cls(args, context)
+        training = args.agent.training
+        replay, reservoir = (-(-size // training.learners) for size in (training.replay_size, training.reservoir_size))
+        buffers = [
+            *(Buffer(replay, moves=np.zeros(3, np.int32), rewards=np.zeros((), np.float32)) for _ in range(2)),
+            *(Buffer(reservoir, moves=np.zeros(2, np.int32)) for _ in range(2)),
+        ]
+        return cls(args, networks_of(args.agent, context), buffers)
 
     @classmethod
     def restore(cls, args: m.LearnerArgs, snapshot: m.Buffers, context: Context) -> Self:
-        learner = cls(args, context)
+        learner = cls.create(args, context)
         for buffer, saved in zip(learner._buffers, snapshot.arrays, strict=True):
             buffer.load(saved)
         return learner

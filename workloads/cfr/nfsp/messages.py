@@ -26,6 +26,10 @@ class Acting(Record):
     weights: np.ndarray
 
 
+class AveragePolicy(Record):
+    probabilities: np.ndarray  # by sequence
+
+
 class PlayArgs(Acting):
     episodes: int
     epsilon: float

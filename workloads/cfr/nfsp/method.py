@@ -8,7 +8,6 @@ from fednode.core import seeds
 from fednode.core.arrays import Arrays
 from fednode.core.contract import Fleet, Metrics, Nothing, Task
 from fednode.core.errors import RunError
-from fednode.workloads.cfr.messages import Strategy
 from fednode.workloads.cfr.methods import OnCompiled
 from fednode.workloads.cfr.nfsp import messages as m
 from fednode.workloads.nets import team
@@ -56,7 +55,7 @@ class Nfsp(OnCompiled):
 
     async def sums(self, tables: Arrays, fleet: Fleet) -> np.ndarray:
         task = Task("average_policy", m.Acting(agent=self._agent, weights=tables["weights"]))
-        return (await fleet.call(task, Strategy)).probabilities
+        return (await fleet.call(task, m.AveragePolicy)).probabilities
 
     async def _play(self, fleet: Fleet, weights: np.ndarray, episode: int, episodes: int) -> list[m.Played]:
         training = self.config.training

@@ -5,7 +5,6 @@ import torch
 
 from fednode.core.contract import Context
 from fednode.workloads.cfr.game import CHANCE, END
-from fednode.workloads.cfr.messages import Strategy
 from fednode.workloads.cfr.nfsp import messages as m
 from fednode.workloads.cfr.nfsp.network import NETS, Networks, networks_of
 
@@ -20,11 +19,11 @@ def _policies(nets: Networks, layers: list[torch.Tensor], sets: np.ndarray) -> n
         return torch.cat([greedy, outputs[2:].softmax(2)]).cpu().numpy()
 
 
-def average_policy(args: m.Acting, context: Context) -> Strategy:
+def average_policy(args: m.Acting, context: Context) -> m.AveragePolicy:
     nets, players = networks_of(args.agent, context), context.read(args.agent.game)["sets"][:, 0]
     layers, chunks = nets.layers(args.weights), np.array_split(np.arange(len(players)), -(-len(players) // CHUNK))
     table = np.concatenate([_policies(nets, layers, sets)[2 + players[sets], np.arange(len(sets))] for sets in chunks])
-    return Strategy(probabilities=np.concatenate([[1.0, 1.0], table[nets.sets, nets.actions]]))
+    return m.AveragePolicy(probabilities=np.concatenate([[1.0, 1.0], table[nets.sets, nets.actions]]))
 
 
 def self_play(args: m.PlayArgs, context: Context) -> m.Played:
