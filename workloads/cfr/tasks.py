@@ -46,22 +46,13 @@ def compile_tree(args: m.CompileArgs, context: Context) -> m.Compiled:
 
 
 def sample(args: m.SampleArgs, context: Context) -> m.Sampled:
-    tree, training = sampling.tree_of(context.read(args.game)), args.training
+    game = context.cached((sampling.Histories, args.game), lambda: sampling.Histories.of(context.read(args.game)))
     regrets, sums, baselines = args.regrets.copy(), np.zeros_like(args.regrets), args.baselines.copy()
-    if training.algorithm == "external_sampling":
-        sampling.external(tree, regrets, regrets, sums, args.iterations, args.seed)
+    if args.training.algorithm == "external_sampling":
+        sampling.external(game, regrets, regrets, sums, args.iterations, args.seed)
     else:
-        sampling.outcome(
-            tree,
-            regrets,
-            regrets,
-            sums,
-            baselines,
-            training.baseline_rate,
-            training.exploration,
-            args.iterations,
-            args.seed,
-        )
+        rate, exploration = args.training.baseline_rate, args.training.exploration
+        sampling.outcome(game, regrets, regrets, sums, baselines, rate, exploration, args.iterations, args.seed)
     return m.Sampled(regrets=regrets, sums=sums, baselines=baselines)
 
 

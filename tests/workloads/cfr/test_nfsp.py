@@ -4,7 +4,6 @@ import torch
 from examples import QUIET, history, result_bytes, run_here, task_context
 
 import fednode
-from fednode.core.contract import Nothing
 from fednode.workloads.cfr.compiling import compile_game
 from fednode.workloads.cfr.config import Training
 from fednode.workloads.cfr.games import poker
@@ -37,7 +36,7 @@ def test_a_reservoir_keeps_early_and_late_samples_alike_and_a_replay_buffer_the_
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
-def test_self_play_earns_the_exact_value_of_its_policy_and_gradients_match_plain_layers(device):
+def test_self_play_earns_the_exact_value_of_its_policy(device):
     if device != "cpu" and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
     context, game, args = acting(device, anticipation=1e-9, net_arch=(16,))
@@ -48,22 +47,37 @@ def test_self_play_earns_the_exact_value_of_its_policy_and_gradients_match_plain
     )
     assert (played.moves[:, 2] < 0).sum() == 200_000 and played.rewards.sum() == 0
 
-    # One transition for the first player's values, and nothing else in any buffer.
-    learner, (first, action, following) = (
-        Learner.create(m.LearnerArgs(agent=args.agent, rank=0), context),
-        played.moves[0],
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_the_written_out_gradient_is_that_of_autograd(device):
+    if device != "cpu" and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+    context, _, args = acting(device, net_arch=(16, 8))
+    learner, nets = Learner.create(m.LearnerArgs(agent=args.agent, rank=0), context), networks_of(args.agent, context)
+    moves, rewards = [[0, 1, 40], [6, 0, -1]], [0.5, -2.0]  # one for each player, so that every batch repeats it
+    played = m.Played(
+        players=np.arange(2), moves=np.int32(moves), rewards=np.float32(rewards), responding=np.ones(2) > 0
     )
-    one = m.Played(players=np.zeros(1), moves=played.moves[:1], rewards=np.float32([2]), responding=np.zeros(1, bool))
-    assert learner.remember(m.Experience(parts=[one], episode=0), context) == Nothing()
+    learner.remember(m.Experience(parts=[played], episode=0), context)
     learner.begin(m.Lesson(optimiser=Optimiser.at(args.weights), steps=1, episode=0), context)
     found = learner.gradient(m.GradientArgs(weights=args.weights, index=0), context).values
-    nets = networks_of(args.agent, context)
-    w1, b1, w2, b2 = (layer[0].requires_grad_() for layer in nets.layers(args.weights))
-    values = (nets._features.float() @ w1 + b1).relu() @ w2 + b2
-    target = 2 + (values[following][nets.places[following] >= 0].max().detach() if following >= 0 else 0)
-    ((values[first, action] - target) ** 2 / 2).backward()
-    torch.testing.assert_close(nets.layers(found[:-2])[0][0], w1.grad, rtol=1e-4, atol=1e-4)
-    assert w1.grad.any() and not nets.layers(found[:-2])[0][1:].any()
+
+    layers = [layer.requires_grad_() for layer in nets.layers(args.weights)]
+
+    def outputs(net, row):
+        w1, b1, w2, b2, w3, b3 = (layer[net] for layer in layers)
+        values = ((nets._features[row].float() @ w1 + b1).relu() @ w2 + b2).relu() @ w3 + b3
+        return values[0].masked_fill(nets.tensor(nets.places[row] < 0), -torch.inf)
+
+    value_loss = policy_loss = 0
+    for player, (row, action, following) in enumerate(moves):
+        target = rewards[player] + (outputs(player, following).max().detach() if following >= 0 else 0)
+        value_loss += (outputs(player, row)[action] - target) ** 2 / 2
+        policy_loss -= outputs(2 + player, row).log_softmax(0)[action] / 2
+    expected = torch.autograd.grad(value_loss + policy_loss, layers)
+    assert all(net.any() for net in expected[0])
+    torch.testing.assert_close(nets.layers(found[:-2]), list(expected), rtol=1e-4, atol=1e-4)
+    assert found[-2:] == pytest.approx([value_loss.item(), policy_loss.item()], rel=1e-4)
 
 
 @pytest.mark.slow

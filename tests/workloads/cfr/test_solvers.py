@@ -76,7 +76,7 @@ def test_a_target_stops_the_run():
 
 def test_sampled_regrets_are_unbiased_and_baselines_cut_their_variance():
     game = compiled("kuhn")
-    size, tree = game["sets"][-1, 2], sampling.tree_of(game)
+    size, tree = game["sets"][-1, 2], sampling.Histories.of(game)
     regrets, tables = np.random.default_rng(0).random(size), np.zeros((5, size))
     for player in (0, 1):
         sides = [form.side_of(game["sets"], game["pairs"], game["worth"], side) for side in (0, 1)]

@@ -6,14 +6,14 @@ A side is one seat's (hands, live, tables) for all boards of a round of the game
   live [boards]: how many those are
   tables [layers, boards, actions, n]: SUM, REGRET and, for a predictive algorithm, a last layer with its prediction
 work [4, nodes of the block, more than n]: the reach, OURS and THEIRS, our counterfactual VALUE, and our POLICY's
-  share for the action that leads there
+  share for the action that leads there. A seat's reach is kept only where it changes: see `tree.MOVED`
 """
 
 import numpy as np
 from numba import njit
 
 from fednode.workloads.cfr.holdem.rules import FOLDED, SHOWDOWN
-from fednode.workloads.cfr.holdem.tree import BLOCK_END, COUNT, FIRST, ROW, TURN
+from fednode.workloads.cfr.holdem.tree import BLOCK_END, COUNT, FIRST, MOVED, ROW, TURN
 
 Array = np.ndarray
 Side = tuple[Array, Array, Array]
@@ -28,20 +28,20 @@ _inner = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 
 
 @_inner
-def _policy(basis: Array, live: int, out: Array, totals: Array) -> None:
-    """In proportion to the positive part of `basis` [actions, n], or uniform where there is none."""
+def _policy(basis: Array, live: int, reach: Array, out: Array, scales: Array, spares: Array) -> None:
+    """`reach`, divided in proportion to the positive part of `basis` [actions, n], or evenly where there is none."""
+    scales[:live] = 0.0
+    for action in range(len(basis)):
+        source = basis[action]
+        for hand in range(live):
+            scales[hand] += max(source[hand], np.float32(0))
     for hand in range(live):
-        totals[hand] = 0.0
+        spares[hand] = spare = 0.0 if scales[hand] > 0 else 1.0
+        scales[hand] = reach[hand] / (scales[hand] + spare * len(basis))
     for action in range(len(basis)):
         source, target = basis[action], out[action]
         for hand in range(live):
-            target[hand] = share = np.float64(source[hand]) if source[hand] > 0 else 0.0
-            totals[hand] += share
-    uniform = 1 / len(basis)
-    for action in range(len(basis)):
-        target = out[action]
-        for hand in range(live):
-            target[hand] = target[hand] / totals[hand] if totals[hand] > 0 else uniform
+            target[hand] = (max(source[hand], np.float32(0)) + spares[hand]) * scales[hand]
 
 
 @_inner
@@ -95,7 +95,6 @@ def _learn(tables: Array, board: int, row: int, live: int, work: Array, node: in
     reach, value, expected = work[OURS, child], work[VALUE, child], work[VALUE, node]
     for hand in range(live):
         sums[hand] += weight * reach[hand]
-    for hand in range(live):
         regret = before * regrets[hand] + value[hand] - expected[hand]
         regrets[hand] = regret * (positive if regret > 0 else negative)
     for hand in range(live if predicted else 0):
@@ -112,25 +111,23 @@ def descend(
         columns = sides[side][0][board, COLUMN]
         for hand in range(sides[side][1][board]):
             work[side, 0, hand] = reach[side, columns[hand]]
+    ones, scales, spares = work[VALUE, 0], work[POLICY, 0], work[VALUE, 1]  # rows that are free until `ascend`
+    ones[:] = 1.0
     for node in range(root, nodes[root, BLOCK_END]):
-        row, count, first = nodes[node, ROW], nodes[node, COUNT], nodes[node, FIRST] - root
-        for side in range(2 if count else 0):
-            live, tables, above = sides[side][1][board], sides[side][2], work[side, node - root]
-            moves = (nodes[node, TURN] == seat) == (side == OURS)
-            if moves:
-                basis = tables[-1 if mode == LEARN else SUM, board, row : row + count]
-                _policy(basis, live, work[POLICY if side == OURS else side, first:], work[VALUE, 0])
-            for child in range(first, first + count):
-                below, share = work[side, child], work[POLICY, child]
-                if not moves:
-                    for hand in range(live):
-                        below[hand] = above[hand]
-                elif side == OURS:
-                    for hand in range(live):
-                        below[hand] = above[hand] * share[hand]
-                else:
-                    for hand in range(live):
-                        below[hand] *= above[hand]
+        turn, row, count, first = nodes[node, TURN], nodes[node, ROW], nodes[node, COUNT], nodes[node, FIRST] - root
+        if not count or (turn == seat and mode == RESPOND):
+            continue
+        side = OURS if turn == seat else THEIRS
+        live, above = sides[side][1][board], work[side, nodes[node, MOVED + turn]]
+        basis = sides[side][2][-1 if mode == LEARN else SUM, board, row : row + count]
+        if side == THEIRS:
+            _policy(basis, live, above, work[THEIRS, first:], scales, spares)
+            continue
+        _policy(basis, live, ones, work[POLICY, first:], scales, spares)
+        for child in range(first, first + count):
+            below, share = work[OURS, child], work[POLICY, child]
+            for hand in range(live):
+                below[hand] = above[hand] * share[hand]
 
 
 @_inner
@@ -153,7 +150,7 @@ def ascend(
     held = work[POLICY, 0, :52]  # no action leads to the root, so this row is free
     for node in range(nodes[root, BLOCK_END] - 1, root - 1, -1):
         turn, count, first = nodes[node, TURN], nodes[node, COUNT], nodes[node, FIRST] - root
-        out, reach = work[VALUE, node - root], work[THEIRS, node - root]
+        out, reach = work[VALUE, node - root], work[THEIRS, nodes[node, MOVED + 1 - seat]]
         if turn == FOLDED:
             _fold(ours, live, theirs, others, reach, payoffs[node] * (1 - 2 * seat), out, held)
         elif turn == SHOWDOWN:

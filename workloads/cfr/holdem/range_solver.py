@@ -14,9 +14,12 @@ from fednode.workloads.cfr.holdem import range_kernels as k
 from fednode.workloads.cfr.holdem.cards import HANDS, Cards, clear_of
 from fednode.workloads.cfr.holdem.evaluator import strengths_on
 from fednode.workloads.cfr.holdem.spot import CERTAIN, Spot, Suits, layers_of, renamed_hands, strategy_name
-from fednode.workloads.cfr.holdem.tree import FIRST, ROUND, ROW, TURN
+from fednode.workloads.cfr.holdem.tree import FIRST, MOVED, ROUND, ROW, TURN
 from fednode.workloads.cfr.sequence_form import ALGORITHMS, constants
 from fednode.workloads.cfr.strategy import shares
+
+# Each hand's place among equally strong ones. Neighbours seldom share a card, so a sweep's sums need not wait in line.
+_TIES = np.lexsort(((HANDS[:, 0] - HANDS[:, 1]) % 4, *HANDS.T // 4)).argsort().astype(np.uint32)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class RangeSolver:
 
     def below(self, turn: Pass) -> np.ndarray:
         """[the trunk's deals, our hands]"""
-        self._descend(turn, 0, 0, self._start(turn))
+        if self._deals_in(0):
+            self._descend(turn, 0, 0, self._start(turn))
         return self._after_deals(turn, 0, 0)
 
     def trunk(self, turn: Pass, below: np.ndarray) -> float:
@@ -101,7 +105,8 @@ class RangeSolver:
         for node, out in zip(deals, values, strict=True):
             for side, (hands, live, _) in enumerate(self._facing(turn, number)):
                 columns = hands[board, k.COLUMN, : live[board]]
-                reach[side, columns] = self._work[number][side, node - root, : len(columns)]
+                changed = tree.nodes[node, MOVED + (turn.seat ^ side)]
+                reach[side, columns] = self._work[number][side, changed, : len(columns)]
             child, boards = int(tree.nodes[node, FIRST]), self._children[number][board]
             if number + 2 == len(self._boards):
                 rest = (*self._facing(turn, -1), reach, self._work[-1], self._odds[-1], out)
@@ -143,7 +148,7 @@ class RangeSolver:
         """Each seat's `hands` and `live` on one board."""
         allowed = clear_of(board)
         strengths = np.where(allowed, strengths_on(board) if complete else 0, 2**16 - 1).astype(np.uint16)
-        columns = [np.argsort(strengths[hands], kind="stable") for hands in self._spot.hands]
+        columns = [np.argsort((strengths.astype(np.uint32) << 11 | _TIES)[hands]) for hands in self._spot.hands]
         ordered = [hands[order] for hands, order in zip(self._spot.hands, columns, strict=True)]
         found = []
         for seat, hands in enumerate(ordered):

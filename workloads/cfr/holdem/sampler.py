@@ -11,7 +11,7 @@ from fednode.workloads.cfr.holdem.evaluator import Tables, tables
 from fednode.workloads.cfr.holdem.rules import DEAL, FOLDED, SHOWDOWN
 from fednode.workloads.cfr.holdem.tree import COUNT, FIRST, ROUND, TURN
 from fednode.workloads.cfr.messages import Sampled
-from fednode.workloads.cfr.sampling import pick, uniform
+from fednode.workloads.cfr.sampling import match, pick, settle, uniform
 
 Array = np.ndarray
 Abstraction = tuple[tuple[Array, Array], tuple[Array, Array], Array]
@@ -50,15 +50,6 @@ def see(known: Tables, abstraction: Abstraction, cards: Array, buckets: Array) -
     return int(np.sign(best[0] - best[1]))
 
 
-@njit(_nrt=False, forceinline=True, error_model="numpy")
-def _match(regrets: Array, slot: int, count: int, out: Array, at: int) -> None:
-    total = 0.0
-    for move in range(count):
-        total += max(regrets[slot + move], 0.0)
-    for move in range(count):
-        out[at + move] = max(regrets[slot + move], 0.0) / total if total > 0 else 1 / count
-
-
 @njit(nogil=True, cache=True)
 def traverse(
     betting: tuple[Array, Array, Array],
@@ -72,7 +63,7 @@ def traverse(
     """Each deal is traversed for both seats, in the way of `sampling.external`."""
     nodes, payoffs, slots = betting
     state, cards, buckets = np.uint64(seed), np.arange(52), np.empty((2, 4), np.int64)
-    leads, parents, places = np.zeros((3, len(nodes)), np.int64)  # of each of the learner's moves
+    leads, parents, sequences = np.zeros((3, len(nodes)), np.int64)  # of each of the learner's moves
     shares, values, odds = np.empty((3, len(nodes)))
     for _ in range(iterations):
         for place in range(9):
@@ -81,34 +72,31 @@ def traverse(
             cards[place], cards[other] = cards[other], cards[place]
         winner = see(known, abstraction, cards, buckets)
         for seat in range(2):
-            opened, index = 1, 0
-            while index < opened:
-                node, values[index] = leads[index], 0.0
+            opened, branch = 1, 0
+            while branch < opened:
+                node, values[branch] = leads[branch], 0.0
                 while True:
                     turn, first, count = nodes[node, TURN], nodes[node, FIRST], nodes[node, COUNT]
                     if turn in (FOLDED, SHOWDOWN):
-                        values[index] = payoffs[node] * (1 - 2 * seat) * (winner if turn == SHOWDOWN else 1)
+                        values[branch] = payoffs[node] * (1 - 2 * seat) * (winner if turn == SHOWDOWN else 1)
                         break
                     if turn == DEAL:
                         node = first
                         continue
                     slot = slots[node] + count * buckets[turn, nodes[node, ROUND]]
                     if turn == seat:
-                        _match(regrets, slot, count, shares, opened)
+                        match(regrets, slot, count, shares, opened)
                         for move in range(count):
-                            leads[opened], parents[opened], places[opened] = first + move, index, slot + move
+                            leads[opened], parents[opened], sequences[opened] = first + move, branch, slot + move
                             opened += 1
                         break
-                    _match(regrets, slot, count, odds, 0)
+                    match(regrets, slot, count, odds, 0)
                     for move in range(count):
                         sums[slot + move] += odds[move]
                     state, draw = uniform(state)
-                    node = first + pick(odds, 0, count, draw)
-                index += 1
-            for index in range(opened - 1, 0, -1):
-                values[parents[index]] += shares[index] * values[index]
-            for index in range(1, opened):
-                regrets[places[index]] += values[index] - values[parents[index]]
+                    node = first + np.int64(pick(odds, 0, count, draw))
+                branch += 1
+            settle(opened, parents, sequences, shares, values, regrets)
 
 
 def sample_deals(args: m.DealArgs, context: Context) -> Sampled:

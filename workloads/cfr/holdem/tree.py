@@ -16,8 +16,9 @@ from fednode.workloads.cfr.holdem.rules import CALL, DEAL, FOLD, FOLDED, Betting
 MAX_NODES = 100_000
 
 # The columns of `Tree.nodes`. ROW is the first of the node's actions, among all of its seat's in that
-# round of the game. BLOCK_END is where its block ends.
-TURN, ROUND, FIRST, COUNT, ROW, BLOCK_END = range(6)
+# round of the game. BLOCK_END is where its block ends. MOVED + seat is the node of the block that
+# the seat's last move led to, or else the root, counted from the root.
+TURN, ROUND, FIRST, COUNT, ROW, BLOCK_END, MOVED = range(7)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Tree:
     rules: Rules
     states: list[Betting]
     moves: list[list[int]]  # by node: those that lead to its children
-    nodes: np.ndarray  # [nodes, 6]
+    nodes: np.ndarray  # [nodes, 8]
     payoffs: np.ndarray  # [nodes]: seat 0's after a fold, else the stake
     rows: np.ndarray  # [rounds, 2]: how many actions each seat has
 
@@ -58,7 +59,7 @@ def grow(rules: Rules, sizes: Sizes) -> Tree:
     states, moves, nodes = list[Betting](), list[list[int]](), list[list[int]]()
     rows, waiting = Counter[tuple[int, int]](), [(rules.start(), -1)]
     for opening, parent in waiting:
-        root = len(states)
+        root, moved = len(states), [(0, 0)]
         states.append(opening)
         if parent >= 0:
             nodes[parent][FIRST] = root
@@ -67,7 +68,10 @@ def grow(rules: Rules, sizes: Sizes) -> Tree:
             offered = sizes.moves(rules, state) if state.turn < DEAL else []
             if state.turn == DEAL:
                 waiting.append((rules.dealt(state), len(nodes)))
-            nodes.append([state.turn, state.round, len(states), len(offered), rows[state.round, state.turn], 0])
+            row, last = rows[state.round, state.turn], moved[len(nodes) - root]
+            nodes.append([state.turn, state.round, len(states), len(offered), row, 0, *last])
+            for child in range(len(moved), len(moved) + len(offered)):
+                moved.append((last[0], child) if state.turn else (child, last[1]))
             rows[state.round, state.turn] += len(offered)
             moves.append(offered)
             states += (rules.after(state, move) for move in offered)

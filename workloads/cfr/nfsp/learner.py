@@ -8,7 +8,7 @@ import torch
 from fednode.core import seeds
 from fednode.core.contract import Context, Nothing
 from fednode.workloads.cfr.nfsp import messages as m
-from fednode.workloads.cfr.nfsp.network import Networks, networks_of
+from fednode.workloads.cfr.nfsp.network import Networks, backward, networks_of
 from fednode.workloads.nets.buffers import Buffer
 from fednode.workloads.nets.gloo import Gloo, Summed
 from fednode.workloads.nets.optimiser import Stepper
@@ -64,11 +64,11 @@ class Learner:
         layers = [layer[:2] for layer in nets.layers(args.optimiser.weights)]
         with nets.computing():
             for target, sets in zip(targets, following, strict=True):
-                target += nets.forward(layers, sets).amax(2).masked_fill(sets < 0, 0)
+                target += nets.forward(layers, sets.clamp(min=0)).amax(2).masked_fill(sets < 0, 0)
         shares = nets.tensor(
             np.array([bool(len(buffer)) / training.batch_size for buffer in self._buffers], np.float32)
         )
-        self._batches = [moves[..., 0], moves[..., 1:], targets, shares.expand(args.steps, -1)]
+        self._batches = [moves[..., 0], moves[..., 1:], targets, shares.view(-1, 1, 1).expand(args.steps, -1, 1, 1)]
         return Nothing()
 
     def gradient(self, args: m.GradientArgs, context: Context) -> Gradient:
@@ -94,10 +94,14 @@ class Learner:
     def _gradient(self, weights: np.ndarray, index: int) -> np.ndarray:
         """This learner's share of the gradient, and of `FIGURES`."""
         sets, actions, targets, shares = (part[index] for part in self._batches)
-        layers = [layer.requires_grad_() for layer in self._nets.layers(weights)]
-        values, logits = self._nets.forward(layers, sets).chunk(2)
-        errors = (values.gather(2, actions[:2])[..., 0] - targets).square()
-        surprise = -logits.log_softmax(2).gather(2, actions[2:])[..., 0]
-        losses = (torch.cat([errors, surprise]).sum(1) * shares).view(2, 2).mean(1)
-        gradients = torch.autograd.grad(losses.sum(), layers)
-        return torch.cat([*(part.flatten() for part in gradients), losses.detach()]).cpu().numpy()
+        layers = self._nets.layers(weights)
+        *inputs, outputs = self._nets.activations(layers, sets)
+        outputs[2:] = outputs[2:].log_softmax(2)
+        errors, likelihoods = outputs.gather(2, actions).chunk(2)
+        errors -= targets[..., None]
+        losses = (torch.cat([errors.square(), -likelihoods]) * shares).view(2, -1).sum(1) / 2
+
+        slope = torch.cat([torch.zeros_like(outputs[:2]), outputs[2:].exp()])
+        slope.scatter_add_(2, actions, torch.cat([2 * errors, torch.full_like(errors, -1)]))
+        gradients = backward(layers, inputs, slope * (shares / 2))
+        return torch.cat([*(part.flatten() for part in gradients), losses]).cpu().numpy()

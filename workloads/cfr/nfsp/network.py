@@ -6,6 +6,7 @@ where `/`, `|`, `]` and line ends separate parts. There is one output for each n
 
 import itertools
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,20 +57,35 @@ class Networks:
         return torch.tensor(array, device=self.device)
 
     def layers(self, weights: np.ndarray) -> list[Tensor]:
-        parts = self.tensor(weights).split([int(np.prod(shape)) for shape in self.shapes])
+        parts = self.tensor(weights).split([math.prod(shape) for shape in self.shapes])
         return [part.view(shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        with threads(self._hardware.threads), autocast(self.device, self._hardware.precision):
+        with torch.inference_mode(), threads(self._hardware.threads), autocast(self.device, self._hardware.precision):
             yield
 
-    def forward(self, layers: list[Tensor], sets: Tensor) -> Tensor:
-        """From [nets, batch] to [nets, batch, actions]."""
-        values = self._features[sets].float()
+    def activations(self, layers: list[Tensor], sets: Tensor) -> list[Tensor]:
+        """For `sets` [nets, batch]: each layer's input, then the output [nets, batch, actions]."""
+        found, rows = [], sets.flatten()
+        values = self._features.index_select(0, rows).view(*sets.shape, -1).float()
         for index in range(0, len(layers), 2):
-            values = torch.baddbmm(layers[index + 1], values.relu() if index else values, layers[index])
-        return values.float().masked_fill(self._illegal[sets], ILLEGAL)
+            found.append(values.relu_() if index else values)
+            values = torch.bmm(values, layers[index]).add_(layers[index + 1])
+        return [*found, values.float().masked_fill_(self._illegal.index_select(0, rows).view_as(values), ILLEGAL)]
+
+    def forward(self, layers: list[Tensor], sets: Tensor) -> Tensor:
+        return self.activations(layers, sets)[-1]
+
+
+def backward(layers: list[Tensor], inputs: list[Tensor], slope: Tensor) -> list[Tensor]:
+    """The gradient of each of `layers`, from that of the output. At these sizes autograd costs more than the sums."""
+    gradients = list[Tensor]()
+    for index in reversed(range(len(inputs))):
+        gradients[:0] = torch.bmm(inputs[index].mT, slope), slope.sum(1)
+        if index:
+            slope = torch.ops.aten.threshold_backward(torch.bmm(slope, layers[2 * index].mT), inputs[index], 0)
+    return gradients
 
 
 def networks_of(agent: m.Agent, context: Context) -> Networks:
