@@ -15,7 +15,6 @@ parts share no information set and can be solved side by side. What comes before
 """
 
 import json
-import math
 from collections import Counter, deque
 from typing import Any
 
@@ -25,21 +24,12 @@ import psutil
 from fednode.core import seeds
 from fednode.core.arrays import Arrays
 from fednode.core.errors import InputError
-from fednode.workloads.cfr.game import CHANCE, END, Game
+from fednode.workloads.cfr.game import CHANCE, END, Game, check_names, moves_at, payoff_at
 
 TRUNK = -1
 BYTES_PER_HISTORY = 600  # while it is being compiled
 PROBES = 200
 MAX_DEPTH = 10_000
-
-
-def moves_at(game: Game[Any], state: Any, turn: int) -> list[tuple[str, float]]:
-    if turn not in (0, 1, CHANCE):
-        raise InputError(f"a game's turn must be 0, 1, CHANCE or END, not {turn!r}")
-    moves = list(game.chances(state)) if turn == CHANCE else [(action, 1.0) for action in game.actions(state)]
-    if not moves or (turn == CHANCE and not math.isclose(sum(chance for _, chance in moves), 1, rel_tol=1e-6)):
-        raise InputError(f"the game has no moves, or chances that do not sum to 1, at {state!r:.200}")
-    return moves
 
 
 def estimated_histories(game: Game[Any]) -> float:
@@ -77,12 +67,14 @@ def compile_game(game: Game[Any]) -> Arrays:
     while queue:
         state, last, reach, chance, part = queue.popleft()
         if (turn := game.turn(state)) == END:
-            nodes.append((END, 0, 0, 0, chance, payoff := game.payoff(state)))
+            nodes.append((END, 0, 0, 0, chance, payoff := payoff_at(game, state)))
             matrix[*last, part] += reach * payoff  # type: ignore[assignment]
             continue
         moves, slot = moves_at(game, state, turn), 0
         if turn != CHANCE:
             name, actions = game.knowledge(state), [move for move, _ in moves]
+            if not isinstance(name, str) or (turn, name) not in known:
+                check_names(name, actions)
             slot, parent, its_part, its_actions = known.setdefault((turn, name), (sequences, last[turn], part, actions))
             if (parent, its_actions) != (last[turn], actions):
                 raise InputError(

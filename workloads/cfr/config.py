@@ -31,7 +31,7 @@ class Leduc(Section):
 
 class LiarsDice(Section):
     kind: Literal["liars_dice"] = key("liars_dice", "Liar's Dice with one die each; the highest face is wild.")
-    sides: int = key(6, "Of each player's die.", ge=2, le=100)
+    sides: int = key(6, "The faces of each player's die.", ge=2, le=100)
 
     def make(self, context: Context) -> Game[Any]:
         return liars_dice.LiarsDice(self.sides)
@@ -39,7 +39,7 @@ class LiarsDice(Section):
 
 class OpenSpiel(Section):
     kind: Literal["open_spiel"] = key("open_spiel", "A two-player zero-sum game of OpenSpiel, which is an extra.")
-    name: str = key(..., "As OpenSpiel writes it, with any parameters.")
+    name: str = key(..., "The game's name as OpenSpiel writes it, with any parameters.")
 
     def make(self, context: Context) -> Game[Any]:
         return open_spiel.OpenSpielGame(self.name)
@@ -70,13 +70,13 @@ _NEURAL = (
 
 class Training(Team):
     algorithm: Annotated[FullWidthAlgorithm | Literal["external_sampling", "outcome_sampling", "nfsp"], Name] = key(
-        "cfr_plus", "The solver."
+        "cfr_plus", "The solver. For the game holdem the default is external_sampling."
     )
     iterations: Count = key(
         1000, "The length of the run. Each is a pass for both players, or a game of NFSP.", Scope.LENGTH, le=2**53
     )
     iterations_per_step: CountOrAuto = key("auto", "Iterations in one step; auto follows the game's size.")
-    target_exploitability: float | None = key(None, "Stop at an evaluation that is this low.", ge=0)
+    target_exploitability: float | None = key(None, "Stop once exploitability, in chips, is this low.", ge=0)
     shards: CountOrAuto = key(
         "auto", "Full width: parts into which the game is split at its first public card; auto splits large spots."
     )

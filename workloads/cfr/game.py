@@ -1,7 +1,11 @@
-"""What a game must provide."""
+"""What a game must provide, and checked ways of asking for it."""
 
+import math
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from numbers import Real
+from typing import Any, Protocol, TypeVar
+
+from fednode.core.errors import InputError
 
 State = TypeVar("State")
 
@@ -29,3 +33,32 @@ class Game(Protocol[State]):
 
     def payoff(self, state: State) -> float:
         """The first player's, at the end."""
+
+
+def moves_at(game: Game[Any], state: Any, turn: int) -> list[tuple[str, float]]:
+    """Chance's outcomes with their probabilities, or a player's actions, each with 1."""
+    if turn not in (0, 1, CHANCE):
+        raise InputError(f"a game's turn must be 0, 1, CHANCE or END, not {turn!r}")
+    moves = list(game.chances(state)) if turn == CHANCE else [(action, 1.0) for action in game.actions(state)]
+    if not moves:
+        raise InputError(f"the game has not ended, but has no moves at {state!r:.200}")
+    if turn == CHANCE:
+        chances = [chance for _, chance in moves]
+        if min(chances) < 0 or not math.isclose(sum(chances), 1, rel_tol=1e-6):
+            raise InputError(f"the game has chances that are negative, or do not sum to 1, at {state!r:.200}")
+    return moves
+
+
+def payoff_at(game: Game[Any], state: Any) -> float:
+    if not isinstance(payoff := game.payoff(state), (float, int, Real)) or not math.isfinite(payoff):
+        raise InputError(f"a game's payoff must be one finite number, not {payoff!r:.40} as at {state!r:.200}")
+    return float(payoff)
+
+
+def check_names(knowledge: str, actions: Sequence[str]) -> None:
+    """A strategy is stored by them."""
+    if not all(isinstance(name, str) for name in (knowledge, *actions)) or len(set(actions)) < len(actions):
+        raise InputError(
+            f"a game's knowledge must be a string, and its actions distinct strings: {knowledge!r:.200} has "
+            f"{actions!r:.200}"
+        )

@@ -27,7 +27,7 @@ class Iterations(Record):
     count: int
 
 
-class Turn(Record):
+class PassArgs(Record):
     passes: int  # that have begun, of both players
     trunk_values: np.ndarray | None  # of the last of them, summed over the shards
     go_on: bool

@@ -37,12 +37,12 @@ def check_sampled(size: int, part: m.Sampled) -> None:
         raise ValueError(f"it does not cover {size} actions")
 
 
-async def take_turns(shards: Sequence[Shard], done: int, count: int, fleet: Fleet) -> None:
+async def run_passes(shards: Sequence[Shard], done: int, count: int, fleet: Fleet) -> None:
     """Iterations on a game that is split. Each player's pass takes a round trip."""
     values, end = None, 2 * (done + count)
     for passes in range(2 * done, end + 1):
-        turn = m.Turn(passes=passes, trunk_values=values, go_on=passes < end)
-        parts = fleet.map((Task("turn", turn, shard=shard) for shard in shards), m.Values)
+        args = m.PassArgs(passes=passes, trunk_values=values, go_on=passes < end)
+        parts = fleet.map((Task("next_pass", args, shard=shard) for shard in shards), m.Values)
         values = np.sum([part.values async for part in parts], 0)
 
 
@@ -88,7 +88,7 @@ class FullWidth(OnCompiled):
         shards, sums = self._shards, np.zeros(self.sequences)
         last = [Task("iterate", m.Iterations(done=done, count=count), shard=shards[0])]
         if len(shards) > 1:
-            await take_turns(shards, done, count, fleet)
+            await run_passes(shards, done, count, fleet)
             last = [Task("sums", Nothing(), shard=shard) for shard in shards]
         async for part in fleet.map(last, m.Sums):
             sums[part.sequences] = part.values

@@ -64,7 +64,7 @@ class Solver:
         form.iterate(self._sets, self._matrices, self._tables, self._algorithm, args.done, args.count)
         return self.sums(Nothing(), context)
 
-    def turn(self, args: m.Turn, context: Context) -> m.Values:
+    def next_pass(self, args: m.PassArgs, context: Context) -> m.Values:
         """End one pass in the trunk, then take the next as far as the trunk, and give the values there."""
         tables = self._tables
         if args.trunk_values is not None:

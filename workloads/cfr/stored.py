@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 
@@ -9,8 +10,9 @@ from fednode.core import arrays, cache, files, seeds
 
 
 def place(name: str, code: Iterable[ModuleType], settings: str) -> Path:
-    """It moves when the settings or the source of these modules change."""
-    return cache.cache_folder() / "games" / f"{name}-{seeds.derive(settings, *map(inspect.getsource, code))}"
+    """It moves with each release, and when the settings or the source of these modules change."""
+    fingerprint = seeds.derive(version("fednode"), settings, *map(inspect.getsource, code))
+    return cache.cache_folder() / "games" / f"{name}-{fingerprint}"
 
 
 def stored(name: str, code: Iterable[ModuleType], settings: str, make: Callable[[], arrays.Arrays]) -> arrays.Arrays:

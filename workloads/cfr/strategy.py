@@ -26,6 +26,8 @@ class Strategy:
     """`Strategy(fednode.load(run).result).probabilities("K check")`"""
 
     def __init__(self, result: Mapping[str, np.ndarray]) -> None:
+        if "names" not in result:
+            raise InputError("this result lists no information sets; ask a strategy of holdem or postflop with Advisor")
         self.players: tuple[dict[str, dict[str, float]], ...] = ({}, {})
         names, odds = json.loads(result["names"].tobytes()), result["strategy"].tolist()
         for (player, first, end, *_), (name, actions) in zip(result["sets"].tolist(), names, strict=True):

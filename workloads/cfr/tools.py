@@ -13,9 +13,8 @@ from fednode.core import arrays, files, seeds
 from fednode.core.errors import InputError
 from fednode.core.finished import Finished, mean_with_interval
 from fednode.core.tables import as_text
-from fednode.workloads.cfr.compiling import moves_at
 from fednode.workloads.cfr.config import CFRConfig
-from fednode.workloads.cfr.game import CHANCE, END, Game
+from fednode.workloads.cfr.game import CHANCE, END, Game, moves_at
 from fednode.workloads.cfr.holdem import terminal
 from fednode.workloads.cfr.holdem import tools as holdem
 from fednode.workloads.cfr.holdem.advisor import Advisor

@@ -11,8 +11,7 @@ import numpy as np
 from fednode.core.contract import Context
 from fednode.core.errors import InputError
 from fednode.workloads.cfr import messages as m
-from fednode.workloads.cfr.compiling import moves_at
-from fednode.workloads.cfr.game import CHANCE, END, Game
+from fednode.workloads.cfr.game import CHANCE, END, Game, check_names, moves_at, payoff_at
 
 Row = tuple[int, str, tuple[str, ...]]  # an information set's player, name and actions
 
@@ -47,7 +46,7 @@ class Walker:
     def external(self, state: Any, player: int) -> float:
         state, turn = self._past_chance(state)
         if turn == END:
-            return self._game.payoff(state) * (1 - 2 * player)
+            return payoff_at(self._game, state) * (1 - 2 * player)
         actions, entry = self._entry(state, turn)
         policy = entry.policy()
         if turn != player:
@@ -61,7 +60,7 @@ class Walker:
     def outcome(self, state: Any, player: int, reach: float = 1.0) -> float:
         state, turn = self._past_chance(state)
         if turn == END:
-            return self._game.payoff(state) * (1 - 2 * player)
+            return payoff_at(self._game, state) * (1 - 2 * player)
         actions, entry = self._entry(state, turn)
         policy, explores = entry.policy(), self._args.training.exploration * (turn == player)
         mixed = [(1 - explores) * odds + explores / len(actions) for odds in policy]
@@ -83,7 +82,8 @@ class Walker:
     def _entry(self, state: Any, turn: int) -> tuple[tuple[str, ...], _Entry]:
         actions = tuple(move for move, _ in moves_at(self._game, state, turn))
         row = (turn, self._game.knowledge(state), actions)
-        if row not in self.entries:
+        if not isinstance(row[1], str) or row not in self.entries:
+            check_names(*row[1:])
             at = self._rows.get(row)
             known = [0.0] * len(actions) if at is None else self._args.regrets[at : at + len(actions)].tolist()
             self.entries[row] = _Entry(known)

@@ -19,7 +19,7 @@ from fednode.workloads.cfr.holdem.cards import (
     parse_cards,
 )
 from fednode.workloads.cfr.holdem.config import LIMIT_CAPS, Holdem
-from fednode.workloads.cfr.holdem.moves import read_move, split_moves
+from fednode.workloads.cfr.holdem.moves import read_moves
 from fednode.workloads.cfr.holdem.ranges import parse_range
 from fednode.workloads.cfr.holdem.rules import CALL, DEAL, FOLD, Rules
 from fednode.workloads.cfr.holdem.translation import Line, odds_of_smaller
@@ -53,7 +53,7 @@ def count_hands(known):
 
 @pytest.mark.slow
 def test_all_five_and_seven_card_hands_are_counted_right():
-    known = evaluator.tables()
+    known = evaluator.lookup()
     fives, sevens = count_hands(known)
     assert np.bincount(known.categories, fives).tolist() == [
         1302540,
@@ -99,6 +99,7 @@ def test_starting_hands_and_boards_up_to_suits():
     ("text", "hands"),
     [
         *[("QQ+", 18), ("AK", 16), ("A5s-A2s", 16), ("A2s-A5s", 16), ("KQo:0.5", 6), ("KTo+", 36), ("99-66", 24)],
+        *[("T9s+", 20), ("AKs+", 4), ("T8s+", 8), ("KQ+", 32), ("any,72o:0, 32", 1314), ("any,AA:0,32s:0", 1316)],
         *[("T9s-65s", 20), ("AhKh", 1), ("any", 1326), ("any, 72o:0", 1314), ("QQ+,AKs,A5s-A2s,KQo:0.5", 44)],
     ],
 )
@@ -130,6 +131,7 @@ def test_cards_read_the_same_however_they_are_typed():
         ("A5s-K2s", "in A5s-K2s, the ends must share"),
         ("A5s-A2o", "both ends must be suited"),
         ("AK:1.5", "in AK:1.5, the weight should be from 0 to 1"),
+        ("QQ+,AK:0,75", "in :0,75, write a weight with a point"),
         ("AK:nan", "the weight should be"),
         ("AsAs", "As is there twice"),
         (" , ", "holds no hand"),
@@ -143,11 +145,45 @@ def test_a_bad_range_is_pointed_at(text, message):
 
 
 def after(rules, text):
-    state = rules.start()
-    for move in split_moves(text):
-        state = rules.after(state, read_move(rules, state, move))
-        state = rules.dealt(state) if state.turn == DEAL else state
-    return state
+    *_, last = read_moves(rules, text)
+    state = rules.after(*last)
+    return rules.dealt(state) if state.turn == DEAL else state
+
+
+NO_LIMIT = Rules((20_000, 5000), (200, 100))
+LIMIT = Rules((20_000, 20_000), (200, 100), limits=(200, 200, 400, 400), caps=LIMIT_CAPS)
+
+
+@pytest.mark.parametrize(
+    ("text", "moves"),
+    [
+        ("raise 6, call 4 / bet 8, call 8 /", [600, CALL, 800, CALL]),
+        ("r6 c6 | a194", [600, CALL, 4400]),
+        ("limp, all-in 50, all-in 48", [CALL, 5000, CALL]),
+    ],
+)
+def test_an_amount_may_follow_a_call_or_an_all_in(text, moves):
+    assert [move for _, move in read_moves(NO_LIMIT, text)] == moves
+
+
+@pytest.mark.parametrize(
+    ("rules", "text", "message"),
+    [
+        (NO_LIMIT, "call / check", "a / follows action 1, but that does not end the round"),
+        (NO_LIMIT, "r6 c / check/bet 4", "a / follows action 3"),
+        (NO_LIMIT, "raise 6, call 60", r"action 2 \(call 60\): .* total in this round 6$"),
+        (NO_LIMIT, "all-in 20", "total in this round 50"),
+        (NO_LIMIT, "call, check 5", "it takes no amount"),
+        (NO_LIMIT, "fold 1", "it takes no amount"),
+        (NO_LIMIT, "raise", "it needs an amount from 4 to 50"),
+        (LIMIT, "all-in", "limit betting does not allow it"),
+        (LIMIT, "r r r all-in", "limit betting does not allow it"),
+        (LIMIT, "r r r r", "no further raise is allowed"),
+    ],
+)
+def test_moves_that_contradict_the_betting_are_refused(rules, text, message):
+    with pytest.raises(InputError, match=message):
+        after(rules, text)
 
 
 def test_minimum_raises_short_all_ins_and_split_pots():

@@ -222,6 +222,7 @@ def test_push_or_fold_at_ten_big_blinds():
         ({"ranges": ["KsKd", "AA"]}, {}, "game.ranges.0 cannot be used: each of its hands has a card of the board"),
         ({"ranges": ["AsAd", "AsQs"]}, {}, "game.ranges cannot meet"),
         ({"bet_sizes": [0.5, -1]}, {}, "game.bet_sizes has -1, but a size is a share of the pot"),
+        ({"bet_sizes": [33, 75]}, {}, "game.bet_sizes has 33, which is over 10 pots"),
         ({"raise_sizes": [1] * 17}, {}, "game.raise_sizes has 17 sizes; the limit is 16"),
         ({"ranges": ["QQ+", "AK", "77+"]}, {}, "game.ranges should be two ranges, each in quotes"),
         ({"stack": [100]}, {}, "game.stack should be one number, or one for each"),

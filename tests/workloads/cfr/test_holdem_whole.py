@@ -17,7 +17,7 @@ from fednode.workloads.cfr.holdem.advisor import Advisor
 from fednode.workloads.cfr.holdem.buckets import bucket_of
 from fednode.workloads.cfr.holdem.cards import HAND_OF, clear_of, parse_cards
 from fednode.workloads.cfr.holdem.clustering import k_means
-from fednode.workloads.cfr.holdem.evaluator import strength, strengths_on, tables
+from fednode.workloads.cfr.holdem.evaluator import strength, strengths_on, lookup
 
 
 def holdem(iterations, **game):
@@ -41,7 +41,7 @@ def test_the_moments_of_a_draw_are_those_of_playing_it_out():
     for last in set(range(52)) - {*hand, *turn}:
         others = strengths_on([*turn, last])[clear_of([*hand, *turn, last])]
         shares.append(np.mean(np.sign(strength([*hand, *turn, last]) - others.astype(int)) + 1) / 2)
-    moments, river = equity.turn_moments(tables(), np.array([turn]), np.array([1]))
+    moments, river = equity.turn_moments(lookup(), np.array([turn]), np.array([1]))
     assert moments[0, HAND_OF[hand]].tolist() == [round(255 * np.mean(shares)), round(255 * np.std(shares))]
     assert river.sum() == 48 * 1081 and np.average(np.arange(len(river)), None, river) == 990
 
@@ -50,7 +50,7 @@ def test_the_moments_of_a_draw_are_those_of_playing_it_out():
 def test_training_and_looking_up_see_the_same_buckets(trained):
     result, rng, buckets = trained.result, np.random.default_rng(0), np.empty((2, 4), np.int64)
     for cards in (rng.permutation(52) for _ in range(500)):
-        winner = sampler.see(tables(), sampler.abstraction_of(result), cards, buckets)
+        winner = sampler.see(lookup(), sampler.abstraction_of(result), cards, buckets)
         hands, board = cards[:4].reshape(2, 2).tolist(), cards[4:9].tolist()
         assert buckets.tolist() == [[bucket_of(result, hand, board[:size]) for size in (0, 3, 4, 5)] for hand in hands]
         assert winner == np.sign(strength(hands[0] + board) - strength(hands[1] + board))

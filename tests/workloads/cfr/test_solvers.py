@@ -200,6 +200,34 @@ class Pennies:
     assert ",'=nothing," in use("export", run.path, out=Path("pennies.csv")).read_text()
 
 
+@pytest.mark.parametrize("training", [{}, {"algorithm": "external_sampling", "compile": False}], ids=["tree", "walk"])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("def payoff(self, state): return float('nan')", "one finite number, not nan"),
+        ("def payoff(self, state): return 1, -1", r"one finite number, not \(1, -1\)"),
+        ("def actions(self, state): return ['a', 'a']", "its actions distinct strings"),
+        ("def knowledge(self, state): return (1, 2)", "knowledge must be a string"),
+        ("def chances(self, state): return [('a', 1.5), ('b', -0.5)]", "chances that are negative"),
+    ],
+)
+def test_a_faulty_game_is_refused(training, fault, message):
+    name = f"faulty_{abs(hash(fault))}"
+    Path(f"{name}.py").write_text(f"""
+class Faulty:
+    def start(self): return ""
+    def after(self, state, move): return state + move
+    def knowledge(self, state): return state
+    def turn(self, state): return (-1, 0, 1, -2)[len(state)]
+    def chances(self, state): return [("a", 1)]
+    def actions(self, state): return "ab"
+    def payoff(self, state): return 1
+    {fault}
+""")
+    with pytest.raises(fednode.InputError, match=message):
+        run_here(cfr(f"{name}:Faulty", **training))
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [

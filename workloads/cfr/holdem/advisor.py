@@ -12,7 +12,7 @@ from fednode.core.arrays import Arrays
 from fednode.core.errors import InputError
 from fednode.workloads.cfr.holdem import evaluator
 from fednode.workloads.cfr.holdem.cards import Cards, named, parse_cards
-from fednode.workloads.cfr.holdem.moves import name_of, read_move, split_moves
+from fednode.workloads.cfr.holdem.moves import name_of, read_moves
 from fednode.workloads.cfr.holdem.policies import policy_of
 from fednode.workloads.cfr.holdem.rules import CALL, DEAL, Betting
 from fednode.workloads.cfr.holdem.translation import Line
@@ -34,7 +34,7 @@ class Advisor:
     def __init__(self, result: Arrays) -> None:
         self.policy = policy_of(result)
         self.rules = self.policy.tree.rules
-        evaluator.tables()  # built now, so that no answer waits for them
+        evaluator.lookup()  # built now, so that no answer waits for them
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Advisor":
@@ -58,11 +58,9 @@ class Advisor:
             if len(held := parse_cards(hand, shown)) != 2:
                 raise InputError("it should have two cards")
         state, line = self.rules.start(), Line(self.policy.tree)
-        for number, text in enumerate(split_moves(actions), 1):
-            with _about(f"action {number} ({text})"):
-                move = read_move(self.rules, state, text)
-            line.follow(state, move)
-            state = self.rules.after(state, move)
+        for before, move in read_moves(self.rules, actions):
+            line.follow(before, move)
+            state = self.rules.after(before, move)
             if state.turn == DEAL:
                 line.deal()
                 state = self.rules.dealt(state)

@@ -13,7 +13,7 @@ from fednode.workloads.cfr import stored
 from fednode.workloads.cfr.holdem import equity
 from fednode.workloads.cfr.holdem import messages as m
 from fednode.workloads.cfr.holdem.cards import cards_of, clear_of, distinct_boards
-from fednode.workloads.cfr.holdem.evaluator import tables
+from fednode.workloads.cfr.holdem.evaluator import lookup
 
 LLOYD_STEPS = 50
 
@@ -27,7 +27,7 @@ def known_abstraction(args: m.Buckets, context: Context) -> m.Abstraction:
 
 def turn_equities(args: m.Part, context: Context) -> m.Equities:
     keys, counts = (np.array_split(column, args.parts)[args.index] for column in distinct_boards(4))
-    moments, river = equity.turn_moments(tables(), cards_of(keys), counts)
+    moments, river = equity.turn_moments(lookup(), cards_of(keys), counts)
     return m.Equities(moments=moments, river=river)
 
 

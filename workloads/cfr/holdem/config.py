@@ -22,6 +22,7 @@ from fednode.workloads.cfr.holdem.tree import Sizes, Tree, grow
 
 MAX_CHIPS = 10**9
 MAX_SIZES = 16
+MAX_POTS = 10  # a larger size is a percentage that lacks its sign
 LIMIT_CAPS = (3, 4, 4, 4)  # four bets a round, of which the big blind is the first
 
 
@@ -54,6 +55,8 @@ def _share(given: Any) -> float | str:
         return "all_in"
     if not 0 < (share := fraction(text)) < math.inf:
         raise ValueError(f"has {given!s:.40}, but a size is a share of the pot above 0, such as 0.5 or 50%, or all_in")
+    if share > MAX_POTS:
+        raise ValueError(f"has {given!s:.40}, which is over {MAX_POTS} pots; write a share like 0.75 or 75%, or all_in")
     return share
 
 
@@ -101,9 +104,9 @@ class Postflop(_Abstracted):
     kind: Literal["postflop"] = key("postflop", "One river, turn or flop of Hold'em, range against range.")
     board: Text = key(..., "Three to five cards, such as Ks7d2c.", max_length=100)
     ranges: Ranges = key(("any", "any"), 'Of the player who acts first, then of the other: ["QQ+,AK", "77+"].')
-    pot: Chips = key(100.0, "At the start of the round.")
+    pot: Chips = key(100.0, "The chips in the pot at the start of the round.")
     stack: Stacks = key(200.0, "What each player has behind; or one for each, in the order of ranges.")
-    bet_sizes: Shares = key((0.5, 1.0), "Shares of the pot, or all_in.")
+    bet_sizes: Shares = key((0.5, 1.0), "Shares of the pot, such as 0.5 or 50%, or all_in.")
     raise_sizes: Shares = key((1.0,), "Shares of the pot after a call, or all_in.")
     max_raises: int = key(3, "Raises of a bet in one round, not counting all_in.", ge=0, le=16)
 
@@ -130,8 +133,8 @@ class Holdem(_Abstracted):
     betting: Annotated[Literal["no_limit", "limit"], Name] = key(
         "no_limit", "In limit a bet is the big blind, and twice that from the turn on."
     )
-    blinds: tuple[Chips, Chips] = key((1.0, 2.0), "The small and the big one.")
-    stack: Stacks = key(200.0, "Before the blinds; or the small blind's, then the big blind's.")
+    blinds: tuple[Chips, Chips] = key((1.0, 2.0), "The small blind and the big blind, in chips.")
+    stack: Stacks = key(200.0, "Each player's chips before the blinds; or the small blind's, then the other's.")
     bet_sizes: Shares = key((0.5, 1.0, "all_in"), "No-limit: shares of the pot, or all_in.")
     raise_sizes: Shares = key((1.0, "all_in"), "No-limit: shares of the pot after a call, or all_in.")
     max_raises: int = key(2, "No-limit: raises in a round after the first bet or raise, not all_in.", ge=0, le=16)
@@ -160,7 +163,7 @@ class Holdem(_Abstracted):
 
 class PushFold(Section):
     kind: Literal["push_fold"] = key("push_fold", "Hold'em in which the small blind goes all in or folds.")
-    stack: float = key(10.0, "In big blinds, before the blinds of 0.5 and 1.", ge=1, le=1000)
+    stack: float = key(10.0, "Each player's stack in big blinds, before the blinds of 0.5 and 1.", ge=1, le=1000)
 
     def make(self, context: Context) -> Game[Any]:
         return PushOrFold(self.stack)

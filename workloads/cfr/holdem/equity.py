@@ -9,7 +9,7 @@ from numba import njit
 
 from fednode.workloads.cfr.holdem.buckets import MOST_POINTS
 from fednode.workloads.cfr.holdem.cards import CLASS_OF, HANDS, cards_of, distinct_boards
-from fednode.workloads.cfr.holdem.evaluator import Tables, tables
+from fednode.workloads.cfr.holdem.evaluator import Lookup, lookup
 
 Array = np.ndarray
 
@@ -23,9 +23,9 @@ def hand_of(first: int, second: int) -> np.uint64:
 
 
 @njit(nogil=True, cache=True, _nrt=False)
-def strengths_on(known: Tables, board: Array, out: Array) -> None:
+def strengths_on(evaluator: Lookup, board: Array, out: Array) -> None:
     """Of each hand with five cards on the board; 0 if it holds one of them."""
-    after, unsuited, flushes, _ = known
+    after, unsuited, flushes, _ = evaluator
     state, masks = np.uint32(0), 0
     for card in board:
         state, masks = after[state, card >> 2], masks | 1 << 13 * (card & 3) + (card >> 2)
@@ -74,10 +74,10 @@ def renamed_hand(first: int, second: int, suits: Array) -> np.uint64:
 
 
 @njit(nogil=True, cache=True)
-def _rank(known: Tables, board: Array, order: Array, ends: Array) -> int:
+def _rank(evaluator: Lookup, board: Array, order: Array, ends: Array) -> int:
     """Put the 1,081 possible hands in `order`, weakest first. Returns the number of groups of ties, with `ends`."""
     strengths, starts, groups, total = np.empty(len(_HANDS), np.uint16), np.zeros(_STRENGTHS, np.uint16), 0, 0
-    strengths_on(known, board, strengths)
+    strengths_on(evaluator, board, strengths)
     for found in strengths:
         starts[found] += 1
     starts[0] = 0
@@ -94,7 +94,7 @@ def _rank(known: Tables, board: Array, order: Array, ends: Array) -> int:
 
 
 @njit(nogil=True, cache=True)
-def turn_moments(known: Tables, boards: Array, counts: Array) -> tuple[Array, Array]:
+def turn_moments(evaluator: Lookup, boards: Array, counts: Array) -> tuple[Array, Array]:
     """The moments [boards, 1326, 2], and how often each number of points occurs on the river."""
     moments, river = np.zeros((len(boards), len(_HANDS), 2), np.uint8), np.zeros(MOST_POINTS + 1, np.int64)
     order, ends = np.empty(len(_HANDS), np.uint16), np.zeros(len(_HANDS), np.uint16)
@@ -107,7 +107,7 @@ def turn_moments(known: Tables, boards: Array, counts: Array) -> tuple[Array, Ar
             if last in (board[0], board[1], board[2], board[3]):
                 continue
             board[4], held = last, np.zeros(52, np.int64)
-            for group in range(_rank(known, board, order, ends)):
+            for group in range(_rank(evaluator, board, order, ends)):
                 tied = order[ends[group] : ends[group + 1]]
                 for hand in tied:
                     points[hand] = ends[group] - held[_HANDS[hand, 0]] - held[_HANDS[hand, 1]]
@@ -154,11 +154,11 @@ def _record(sums: Array, count: int, scale: float, out: Array) -> None:
 
 
 @njit(nogil=True, cache=True)
-def _class_wins(known: Tables, boards: Array, counts: Array, classes: Array) -> Array:
+def _class_wins(evaluator: Lookup, boards: Array, counts: Array, classes: Array) -> Array:
     wins, order, ends = np.zeros((169, 169), np.int32), np.empty(1326, np.uint16), np.zeros(1326, np.uint16)
     for index in range(len(boards)):
         held, count = np.zeros((53, 169), np.int32), np.int32(counts[index])  # weaker hands with each card, and all
-        for group in range(_rank(known, boards[index], order, ends)):
+        for group in range(_rank(evaluator, boards[index], order, ends)):
             tied = order[ends[group] : ends[group + 1]]
             for hand in tied:
                 out, weaker, high, low = wins[classes[hand]], held[52], held[_HANDS[hand, 0]], held[_HANDS[hand, 1]]
@@ -174,4 +174,4 @@ def _class_wins(known: Tables, boards: Array, counts: Array, classes: Array) -> 
 def preflop_wins() -> Array:
     """[169, 169]: in how many deals of two hands and a board each class beats each other."""
     keys, counts = distinct_boards(5)
-    return _class_wins(tables(), np.ascontiguousarray(cards_of(keys)), counts, CLASS_OF).astype(np.int64)
+    return _class_wins(lookup(), np.ascontiguousarray(cards_of(keys)), counts, CLASS_OF).astype(np.int64)

@@ -22,7 +22,7 @@ _HAND_RANKS = HANDS.T // 4
 _HAND_MASKS = np.array([np.where(suit == HANDS % 4, 1 << HANDS // 4, 0).sum(1) for suit in range(4)])
 
 
-class Tables(NamedTuple):
+class Lookup(NamedTuple):
     after: np.ndarray  # [states of up to six cards, 13]; no cards is state 0
     unsuited: np.ndarray  # [states]: the strength without flushes
     flushes: np.ndarray  # [8192]: by the ranks held in one suit; 0 below five cards
@@ -42,7 +42,7 @@ def _order(ranks: Sequence[int], suited: bool) -> tuple[int, ...]:
 
 
 @cache
-def tables() -> Tables:
+def lookup() -> Lookup:
     unsuited = {five: _order(five, False) for five in combinations_with_replacement(range(13), 5) if five[0] != five[4]}
     suited = {five: _order(five, True) for five in combinations(range(13), 5)}
     orders = sorted({*unsuited.values(), *suited.values()})
@@ -66,11 +66,11 @@ def tables() -> Tables:
         np.maximum.at(best, after.ravel(), best[: len(after)].repeat(13))
         best[0] = 0
         flushes = flushes[masks[:, None] & ~(1 << np.arange(14))].max(1)
-    return Tables(after, best, flushes, np.array([0, *(order[0] for order in orders)], np.uint8))
+    return Lookup(after, best, flushes, np.array([0, *(order[0] for order in orders)], np.uint8))
 
 
 def _read(cards: Sequence[int]) -> tuple[int, list[int]]:
-    after, state, masks = tables().after, 0, [0, 0, 0, 0]
+    after, state, masks = lookup().after, 0, [0, 0, 0, 0]
     for card in cards:
         state = after[state, card >> 2]
         masks[card & 3] |= 1 << (card >> 2)
@@ -79,16 +79,16 @@ def _read(cards: Sequence[int]) -> tuple[int, list[int]]:
 
 def strength(cards: Sequence[int]) -> int:
     state, masks = _read(cards)
-    return int(max(tables().unsuited[state], tables().flushes[masks].max()))
+    return int(max(lookup().unsuited[state], lookup().flushes[masks].max()))
 
 
 def category(cards: Sequence[int]) -> str:
-    return CATEGORIES[tables().categories[strength(cards)]]
+    return CATEGORIES[lookup().categories[strength(cards)]]
 
 
 def strengths_on(board: Sequence[int]) -> np.ndarray:
     """Of every hand with this board. Those that share a card with it get a number that means nothing."""
-    (after, unsuited, flushes, _), (state, masks) = tables(), _read(board)
+    (after, unsuited, flushes, _), (state, masks) = lookup(), _read(board)
     found = unsuited[after[after[state]]][_HAND_RANKS[0], _HAND_RANKS[1]]
     for suit, mask in enumerate(masks):
         if mask.bit_count() >= 3:

@@ -56,25 +56,25 @@ class RangeSolver:
             f"tables.{number}.{seat}": sides[seat][2] for number, sides in enumerate(self._sides) for seat in (0, 1)
         }
 
-    def below(self, turn: Pass) -> np.ndarray:
+    def below(self, pass_: Pass) -> np.ndarray:
         """[the trunk's deals, our hands]"""
         if self._deals_in(0):
-            self._descend(turn, 0, 0, self._start(turn))
-        return self._after_deals(turn, 0, 0)
+            self._descend(pass_, 0, 0, self._start(pass_))
+        return self._after_deals(pass_, 0, 0)
 
-    def trunk(self, turn: Pass, below: np.ndarray) -> float:
+    def trunk(self, pass_: Pass, below: np.ndarray) -> float:
         """Returns what the seat expects to win."""
-        reach, values = self._start(turn), np.zeros(self._width)
-        self._descend(turn, 0, 0, reach)
-        self._ascend(turn, 0, 0, below, values)
+        reach, values = self._start(pass_), np.zeros(self._width)
+        self._descend(pass_, 0, 0, reach)
+        self._ascend(pass_, 0, 0, below, values)
         return float((values * reach[k.OURS]).sum())
 
     def iterate(self, done: int, count: int) -> None:
         """For a spot that is not shared."""
         for iteration in range(done + 1, done + count + 1):
             for seat in (0, 1):
-                turn = Pass(seat, k.LEARN, iteration)
-                self.trunk(turn, self.below(turn))
+                pass_ = Pass(seat, k.LEARN, iteration)
+                self.trunk(pass_, self.below(pass_))
 
     def strategy(self, rounds: int | None = None) -> Arrays:
         """The average, in the spot's order of hands, by round and seat: [boards, actions, hands] out of CERTAIN."""
@@ -87,47 +87,47 @@ class RangeSolver:
                     out[board][:, hands[board, k.COLUMN]] = np.rint(CERTAIN * shares(sums, rows))
         return found
 
-    def _start(self, turn: Pass) -> np.ndarray:
-        return self._weights[[turn.seat, 1 - turn.seat]]
+    def _start(self, pass_: Pass) -> np.ndarray:
+        return self._weights[[pass_.seat, 1 - pass_.seat]]
 
-    def _facing(self, turn: Pass, number: int) -> tuple[k.Side, k.Side]:
-        return self._sides[number][turn.seat], self._sides[number][1 - turn.seat]
+    def _facing(self, pass_: Pass, number: int) -> tuple[k.Side, k.Side]:
+        return self._sides[number][pass_.seat], self._sides[number][1 - pass_.seat]
 
-    def _descend(self, turn: Pass, root: int, board: int, reach: np.ndarray) -> None:
+    def _descend(self, pass_: Pass, root: int, board: int, reach: np.ndarray) -> None:
         number = self._tree.states[root].round
-        sides = self._facing(turn, number)
-        k.descend(self._tree.nodes, root, board, turn.seat, turn.mode, *sides, reach, self._work[number])
+        sides = self._facing(pass_, number)
+        k.descend(self._tree.nodes, root, board, pass_.seat, pass_.mode, *sides, reach, self._work[number])
 
-    def _after_deals(self, turn: Pass, root: int, board: int) -> np.ndarray:
+    def _after_deals(self, pass_: Pass, root: int, board: int) -> np.ndarray:
         tree, number, deals = self._tree, self._tree.states[root].round, self._deals_in(root)
-        values, reach = np.zeros((len(deals), len(self._spot.hands[turn.seat]))), np.zeros((2, self._width))
-        by = constants(self._algorithm, turn.iteration)
+        values, reach = np.zeros((len(deals), len(self._spot.hands[pass_.seat]))), np.zeros((2, self._width))
+        by = constants(self._algorithm, pass_.iteration)
         for node, out in zip(deals, values, strict=True):
-            for side, (hands, live, _) in enumerate(self._facing(turn, number)):
+            for side, (hands, live, _) in enumerate(self._facing(pass_, number)):
                 columns = hands[board, k.COLUMN, : live[board]]
-                changed = tree.nodes[node, MOVED + (turn.seat ^ side)]
+                changed = tree.nodes[node, MOVED + (pass_.seat ^ side)]
                 reach[side, columns] = self._work[number][side, changed, : len(columns)]
             child, boards = int(tree.nodes[node, FIRST]), self._children[number][board]
             if number + 2 == len(self._boards):
-                rest = (*self._facing(turn, -1), reach, self._work[-1], self._odds[-1], out)
-                k.last_round(tree.nodes, tree.payoffs, child, boards, turn.seat, turn.mode, by, *rest)
+                rest = (*self._facing(pass_, -1), reach, self._work[-1], self._odds[-1], out)
+                k.last_round(tree.nodes, tree.payoffs, child, boards, pass_.seat, pass_.mode, by, *rest)
                 continue
             for following in boards.tolist():
-                self._descend(turn, child, following, reach)
-                self._ascend(turn, child, following, self._after_deals(turn, child, following), out)
+                self._descend(pass_, child, following, reach)
+                self._ascend(pass_, child, following, self._after_deals(pass_, child, following), out)
         return values
 
-    def _ascend(self, turn: Pass, root: int, board: int, below: np.ndarray, values: np.ndarray) -> None:
+    def _ascend(self, pass_: Pass, root: int, board: int, below: np.ndarray, values: np.ndarray) -> None:
         tree, number = self._tree, self._tree.states[root].round
-        (us, them), work = self._facing(turn, number), self._work[number]
+        (us, them), work = self._facing(pass_, number), self._work[number]
         columns, symmetries = us[0][board, k.COLUMN], self._boards[number][board].symmetries
         for node, found in zip(self._deals_in(root), below, strict=True):
             if len(symmetries) > 1:  # the deals left out give the same values to the renamed hands
-                orbits, sizes = self._orbits(turn.seat, tuple(symmetries))
+                orbits, sizes = self._orbits(pass_.seat, tuple(symmetries))
                 found = (np.bincount(orbits, found) / sizes)[orbits]
             work[k.VALUE, node - root, : len(columns)] = found[columns]
-        by, odds = constants(self._algorithm, turn.iteration), self._odds[number][board]
-        k.ascend(tree.nodes, tree.payoffs, root, board, turn.seat, turn.mode, by, us, them, work, odds, values)
+        by, odds = constants(self._algorithm, pass_.iteration), self._odds[number][board]
+        k.ascend(tree.nodes, tree.payoffs, root, board, pass_.seat, pass_.mode, by, us, them, work, odds, values)
 
     def _find_orbits(self, seat: int, symmetries: tuple[Suits, ...]) -> tuple[np.ndarray, np.ndarray]:
         least = np.min([renamed_hands(suits)[self._spot.hands[seat]] for suits in symmetries], 0)

@@ -15,12 +15,15 @@ _RANK = "([2-9tjqka])"
 _CLASS = f"{_RANK}{_RANK}([so]?)"
 _SPAN = re.compile(rf"{_CLASS}(?:(\+)|-{_CLASS})?")
 _TWO_CARDS = re.compile(f"(?:{_RANK}[cdhs]){{2}}")
+_DECIMAL_COMMA = re.compile(r":\s*0,\d+(?![^\s,;])")  # or AK:0,75 would be read as no AK, and all of 75
 
 
 def parse_range(text: str) -> np.ndarray:
     """Each hand's weight. Where entries overlap, the later one holds."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"it has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
+    if comma := _DECIMAL_COMMA.search(text):
+        raise InputError(f"in {comma[0]:.40}, write a weight with a point, or else put a space after the comma")
     weights = np.zeros(len(HANDS))
     for piece in re.split("[,;]", re.sub("[\u2010-\u2015\u2212]", "-", text)):
         for entry in _entries(piece):
@@ -69,7 +72,7 @@ def _hands(text: str) -> np.ndarray:
         raise InputError("a pair is neither suited nor offsuit")
     end = (high, low)
     if match[4]:
-        end = (12, 12) if pair else (high, high - 1)
+        end = (12, 12 - high + low) if high - low < 2 else (high, high - 1)  # pairs and connectors rise as a whole
     elif match[5]:
         end = _ranks(match[5], match[6])
         if match[7] != suffix:

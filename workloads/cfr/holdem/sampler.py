@@ -7,7 +7,7 @@ from fednode.core.contract import Context
 from fednode.workloads.cfr.holdem import equity
 from fednode.workloads.cfr.holdem import messages as m
 from fednode.workloads.cfr.holdem.cards import CLASS_OF
-from fednode.workloads.cfr.holdem.evaluator import Tables, tables
+from fednode.workloads.cfr.holdem.evaluator import Lookup, lookup
 from fednode.workloads.cfr.holdem.rules import DEAL, FOLDED, SHOWDOWN
 from fednode.workloads.cfr.holdem.tree import COUNT, FIRST, ROUND, TURN
 from fednode.workloads.cfr.messages import Sampled
@@ -27,11 +27,11 @@ def _points(ours: int, theirs: int) -> int:
 
 
 @njit(nogil=True, cache=True)
-def see(known: Tables, abstraction: Abstraction, cards: Array, buckets: Array) -> int:
+def see(evaluator: Lookup, abstraction: Abstraction, cards: Array, buckets: Array) -> int:
     """`cards` begin with each seat's two, then the board. Fills `buckets` [2, 4]; returns seat 0's sign at showdown."""
     keys, tabled, river = abstraction
     suits, strengths, best = np.empty(4, np.int64), np.empty(1326, np.uint16), np.empty(2, np.int64)
-    equity.strengths_on(known, cards[4:9], strengths)
+    equity.strengths_on(evaluator, cards[4:9], strengths)
     for seat in range(2):
         hand = equity.hand_of(cards[2 * seat], cards[2 * seat + 1])
         ours, points = strengths[hand], 1  # the hand itself is counted once below, and taken away twice
@@ -42,18 +42,18 @@ def see(known: Tables, abstraction: Abstraction, cards: Array, buckets: Array) -
                 if other != card:
                     points -= _points(ours, strengths[equity.hand_of(card, other)])
         buckets[seat, 0], buckets[seat, 3], best[seat] = CLASS_OF[hand], river[points], ours
-    for street in range(2):
-        row = equity.locate(keys[street], cards[4 : 7 + street], suits)
+    for number in range(2):
+        row = equity.locate(keys[number], cards[4 : 7 + number], suits)
         for seat in range(2):
             hand = equity.renamed_hand(cards[2 * seat], cards[2 * seat + 1], suits)
-            buckets[seat, 1 + street] = tabled[street][row, hand]
+            buckets[seat, 1 + number] = tabled[number][row, hand]
     return int(np.sign(best[0] - best[1]))
 
 
 @njit(nogil=True, cache=True)
 def traverse(
     betting: tuple[Array, Array, Array],
-    known: Tables,
+    evaluator: Lookup,
     abstraction: Abstraction,
     regrets: Array,
     sums: Array,
@@ -70,7 +70,7 @@ def traverse(
             state, draw = uniform(state)
             other = place + int(draw * (52 - place))
             cards[place], cards[other] = cards[other], cards[place]
-        winner = see(known, abstraction, cards, buckets)
+        winner = see(evaluator, abstraction, cards, buckets)
         for seat in range(2):
             opened, branch = 1, 0
             while branch < opened:
@@ -102,5 +102,5 @@ def traverse(
 def sample_deals(args: m.DealArgs, context: Context) -> Sampled:
     tree, regrets, sums = context.read(args.betting), args.regrets.copy(), np.zeros_like(args.regrets)
     betting, abstraction = (tree["nodes"], tree["payoffs"], tree["slots"]), context.read(args.abstraction)
-    traverse(betting, tables(), abstraction_of(abstraction), regrets, sums, args.iterations, args.seed)
+    traverse(betting, lookup(), abstraction_of(abstraction), regrets, sums, args.iterations, args.seed)
     return Sampled(regrets=regrets, sums=sums)

@@ -17,7 +17,7 @@ from fednode.workloads.cfr.holdem.config import Postflop
 from fednode.workloads.cfr.holdem.policies import header
 from fednode.workloads.cfr.holdem.spot import Spot, strategy_name
 from fednode.workloads.cfr.messages import Iterations, Judged
-from fednode.workloads.cfr.methods import take_turns
+from fednode.workloads.cfr.methods import run_passes
 
 # In a strategy's entries: a step of a second or two, and the least for which a second shard repays its round trips.
 STEP_ENTRIES, SHARED_FROM = 10**8, 10**6
@@ -71,7 +71,7 @@ class SpotMethod:
     async def advance(self, tables: Arrays, done: int, count: int, fleet: Fleet) -> tuple[Arrays, Metrics]:
         first, *others = self._shards
         if others:
-            await take_turns(self._shards, done, count, fleet)
+            await run_passes(self._shards, done, count, fleet)
         else:
             await fleet.call(Task("iterate", Iterations(done=done, count=count), shard=first), Nothing)
         return (await fleet.call(Task("strategy", m.Rounds(count=1), shard=first), m.Tables)).tables, {}

@@ -10,7 +10,7 @@ from fednode.core.errors import InputError
 from fednode.workloads.cfr.holdem import messages as m
 from fednode.workloads.cfr.holdem.range_kernels import FOLLOW, LEARN, RESPOND
 from fednode.workloads.cfr.holdem.range_solver import Pass, RangeSolver
-from fednode.workloads.cfr.messages import Iterations, Judged, Turn, Values
+from fednode.workloads.cfr.messages import Iterations, Judged, PassArgs, Values
 
 MEASURES = (Pass(0, RESPOND), Pass(1, RESPOND), Pass(0, FOLLOW))
 
@@ -45,7 +45,7 @@ class SpotSolver:
         self._solver.iterate(args.done, args.count)
         return Nothing()
 
-    def turn(self, args: Turn, context: Context) -> Values:
+    def next_pass(self, args: PassArgs, context: Context) -> Values:
         """End one pass in the trunk, then take the next as far as the trunk, and give the values there."""
         ending, beginning = (Pass(passes % 2, LEARN, passes // 2 + 1) for passes in (args.passes - 1, args.passes))
         if args.trunk_values is not None:
@@ -53,7 +53,7 @@ class SpotSolver:
         return Values(values=self._solver.below(beginning) if args.go_on else np.zeros(0))
 
     def measure(self, args: Nothing, context: Context) -> m.Measures:
-        return m.Measures(values=[self._solver.below(turn) for turn in MEASURES])
+        return m.Measures(values=[self._solver.below(pass_) for pass_ in MEASURES])
 
     def judge(self, args: m.Measures, context: Context) -> Judged:
         first, second, value = map(self._solver.trunk, MEASURES, args.values)

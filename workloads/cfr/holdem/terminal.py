@@ -27,7 +27,9 @@ class _Person:
         print(f"You hold {cards}. Pot {chips(rules.pot + sum(state.spent))}, your stack {chips(behind)}{owed}.")
         while (answer := input(f"{', '.join(options)}? ").strip().lower()) not in ("q", "quit", "exit"):
             try:
-                if len(moves := split_moves(answer)) == 1:
+                if len(moves := split_moves(answer)) > 1:
+                    raise InputError("write one move")
+                if moves:
                     return read_move(rules, state, moves[0])
             except InputError as error:
                 print(f"{answer:.40}: {error}.")
