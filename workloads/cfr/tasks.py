@@ -9,7 +9,7 @@ import numpy as np
 from fednode.core.contract import Context
 from fednode.workloads.cfr import compiling, sampling
 from fednode.workloads.cfr import messages as m
-from fednode.workloads.cfr.sequence_form import Judge
+from fednode.workloads.cfr.sequence_form import Judge, constants
 from fednode.workloads.cfr.solver import Solver
 from fednode.workloads.cfr.stored import stored
 from fednode.workloads.cfr.strategy import normalised
@@ -33,6 +33,11 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(name)
     return getattr(importlib.import_module(f"fednode.workloads.cfr.{_LAZY[name]}"), name)
+
+
+def warm_up() -> None:
+    """numba sets itself up at the first call of a kernel. Made in the parent of the local nodes, that happens once."""
+    constants(0, 1)
 
 
 def compile_tree(args: m.CompileArgs, context: Context) -> m.Compiled:

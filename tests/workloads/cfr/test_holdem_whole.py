@@ -17,7 +17,7 @@ from fednode.workloads.cfr.holdem.advisor import Advisor
 from fednode.workloads.cfr.holdem.buckets import bucket_of
 from fednode.workloads.cfr.holdem.cards import HAND_OF, clear_of, parse_cards
 from fednode.workloads.cfr.holdem.clustering import k_means
-from fednode.workloads.cfr.holdem.evaluator import strength, strengths_on, lookup
+from fednode.workloads.cfr.holdem.evaluator import lookup, strength, strengths_on
 
 
 def holdem(iterations, **game):

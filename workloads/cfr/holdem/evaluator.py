@@ -3,10 +3,9 @@
 Apart from flushes only the ranks held matter. Each such multiset is a state, and a card leads to the next one.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,10 @@ CATEGORIES = (
     *("high card", "a pair", "two pair", "three of a kind", "a straight"),
     *("a flush", "a full house", "four of a kind", "a straight flush"),
 )
-_SHAPES = {(2, 1, 1, 1): 1, (2, 2, 1): 2, (3, 1, 1): 3, (3, 2): 6, (4, 1): 7}
+_STRAIGHT, _FLUSH, _STRAIGHT_FLUSH = 4, 5, 8
+_BY_MATCHES = np.zeros(18, np.int64)  # the category, by how many of the 25 ordered pairs of cards match in rank
+_BY_MATCHES[[7, 9, 11, 13, 17]] = 1, 2, 3, 6, 7
+_TIES = 13**5
 _HAND_RANKS = HANDS.T // 4
 _HAND_MASKS = np.array([np.where(suit == HANDS % 4, 1 << HANDS // 4, 0).sum(1) for suit in range(4)])
 
@@ -29,44 +31,41 @@ class Lookup(NamedTuple):
     categories: np.ndarray  # [7463]: by strength
 
 
-def _order(ranks: Sequence[int], suited: bool) -> tuple[int, ...]:
-    """Of five cards: the category, then the ranks that break ties."""
-    groups = sorted(((count, rank) for rank, count in Counter(ranks).items()), reverse=True)
-    shape, kickers = zip(*groups, strict=True)
-    if shape in _SHAPES:
-        return _SHAPES[shape], *kickers
-    if kickers == (12, 3, 2, 1, 0):
-        kickers = (3, 2, 1, 0, -1)
-    straight = kickers[0] - kickers[4] == 4
-    return (8 if straight and suited else 5 if suited else 4 if straight else 0), *kickers
+def _orders(fives: np.ndarray, suited: bool) -> np.ndarray:
+    """For rows of five rising ranks: the category times _TIES, plus the ranks that break ties as digits."""
+    counts = (fives[:, :, None] == fives[:, None]).sum(2)
+    ties, wheel = np.sort(13 * counts + fives) % 13 @ 13 ** np.arange(5), (fives == (0, 1, 2, 3, 12)).all(1)
+    straight = wheel | (counts.sum(1) == 5) & (fives[:, 4] - fives[:, 0] == 4)
+    others = _FLUSH if suited else _BY_MATCHES[counts.sum(1)]
+    return np.where(straight, _STRAIGHT_FLUSH if suited else _STRAIGHT, others) * _TIES + ties * ~wheel
 
 
 @cache
 def lookup() -> Lookup:
-    unsuited = {five: _order(five, False) for five in combinations_with_replacement(range(13), 5) if five[0] != five[4]}
-    suited = {five: _order(five, True) for five in combinations(range(13), 5)}
-    orders = sorted({*unsuited.values(), *suited.values()})
-    strength = {order: place + 1 for place, order in enumerate(orders)}
+    fives = np.array([five for five in combinations_with_replacement(range(13), 5) if five[0] != five[4]])
+    suited = fives[np.diff(fives).all(1)]
+    orders, places = np.unique(np.concatenate([_orders(fives, False), _orders(suited, True)]), return_inverse=True)
 
     # A state's key has a digit in base 5 for each rank. A fifth card of one rank leads back to state 0.
-    digits, keys, start, steps = 5 ** np.arange(13), np.zeros(1, np.int64), 0, []
+    digits, keys, start, steps = 5 ** np.arange(13, dtype=np.int32), np.zeros(1, np.int32), 0, []
     for _ in range(7):
-        grown, possible = keys[:, None] + digits, keys[:, None] // digits % 5 < 4
-        start, keys = start + len(keys), np.unique(grown[possible])
-        steps.append(np.where(possible, start + np.searchsorted(keys, grown), 0).astype(np.uint32))
+        possible, start = keys // digits[:, None] % 5 < 4, start + len(keys)
+        keys, following = np.unique((keys + digits[:, None])[possible], return_inverse=True)
+        steps.append(np.zeros(possible.shape[::-1], np.uint32))
+        steps[-1].T[possible] = start + following
     after, best = np.concatenate(steps), np.zeros(start + len(keys), np.uint16)
-    fives, states = np.array(list(unsuited)), np.zeros(len(unsuited), np.uint32)
+    states = np.zeros(len(fives), np.uint32)
     for ranks in fives.T:
         states = after[states, ranks]
-    best[states] = [strength[order] for order in unsuited.values()]
+    best[states] = 1 + places[: len(fives)]
 
     flushes, masks = np.zeros(8192, np.uint16), np.arange(8192)
-    flushes[(1 << np.array(list(suited))).sum(1)] = [strength[order] for order in suited.values()]
+    flushes[(1 << suited).sum(1)] = 1 + places[len(fives) :]
     for _ in range(2):  # six cards are as good as their best five, and seven as their best six
         np.maximum.at(best, after.ravel(), best[: len(after)].repeat(13))
         best[0] = 0
         flushes = flushes[masks[:, None] & ~(1 << np.arange(14))].max(1)
-    return Lookup(after, best, flushes, np.array([0, *(order[0] for order in orders)], np.uint8))
+    return Lookup(after, best, flushes, np.pad(orders // _TIES, (1, 0)).astype(np.uint8))
 
 
 def _read(cards: Sequence[int]) -> tuple[int, list[int]]:

@@ -7,11 +7,15 @@ A side is one seat's (hands, live, tables) for all boards of a round of the game
   tables [layers, boards, actions, n]: SUM, REGRET and, for a predictive algorithm, a last layer with its prediction
 work [4, nodes of the block, more than n]: the reach, OURS and THEIRS, our counterfactual VALUE, and our POLICY's
   share for the action that leads there. A seat's reach is kept only where it changes: see `tree.MOVED`
+scratch: from `endings.scratch_for`
 """
 
 import numpy as np
 from numba import njit
 
+from fednode.workloads.cfr.holdem import endings
+from fednode.workloads.cfr.holdem.endings import COLUMN
+from fednode.workloads.cfr.holdem.lanes import LANES
 from fednode.workloads.cfr.holdem.rules import FOLDED, SHOWDOWN
 from fednode.workloads.cfr.holdem.tree import BLOCK_END, COUNT, FIRST, MOVED, ROW, TURN
 
@@ -19,7 +23,6 @@ Array = np.ndarray
 Side = tuple[Array, Array, Array]
 Constants = tuple[float, float, float, float, float, float]
 
-COLUMN, HIGH, LOW, STRENGTH, TWIN = range(5)
 SUM, REGRET = range(2)
 OURS, THEIRS, VALUE, POLICY = range(4)
 LEARN, RESPOND, FOLLOW = range(3)  # a pass updates our policy, or best responds to the average, or follows it
@@ -45,46 +48,27 @@ def _policy(basis: Array, live: int, reach: Array, out: Array, scales: Array, sp
 
 
 @_inner
-def _fold(
-    ours: Array, live: int, theirs: Array, others: int, reach: Array, won: float, out: Array, held: Array
+def _end(
+    nodes: Array, payoffs: Array, root: int, board: int, seat: int, us: Side, them: Side, work: Array, scratch: Array
 ) -> None:
-    """Each of our hands meets all their reach, less that of hands which hold one of its cards."""
-    total = 0.0
-    held[:] = 0.0
-    for other in range(others):
-        total += reach[other]
-        held[theirs[HIGH, other]] += reach[other]
-        held[theirs[LOW, other]] += reach[other]
-    for hand in range(live):
-        out[hand] = won * (total - held[ours[HIGH, hand]] - held[ours[LOW, hand]] + reach[ours[TWIN, hand]])
-
-
-@_inner
-def _showdown(
-    ours: Array, live: int, theirs: Array, others: int, reach: Array, stake: float, out: Array, held: Array
-) -> None:
-    """One sweep up for the reach that each hand beats, and one down for the reach that beats it."""
-    total, other, one = 0.0, np.uint64(0), np.uint64(1)  # unsigned, so that no index is checked for its sign
-    held[:] = 0.0
-    for hand in range(live):
-        while other < np.uint64(others) and theirs[STRENGTH, other] < ours[STRENGTH, hand]:
-            weight = reach[other]
-            total += weight
-            held[theirs[HIGH, other]] += weight
-            held[theirs[LOW, other]] += weight
-            other += one
-        out[hand] = total - held[ours[HIGH, hand]] - held[ours[LOW, hand]]
-    total, other = 0.0, np.uint64(others)
-    held[:] = 0.0
-    for back in range(live):
-        place = np.uint64(live - 1 - back)
-        while other and theirs[STRENGTH, other - one] > ours[STRENGTH, place]:
-            other -= one
-            weight = reach[other]
-            total += weight
-            held[theirs[HIGH, other]] += weight
-            held[theirs[LOW, other]] += weight
-        out[place] = stake * (out[place] - total + held[ours[HIGH, place]] + held[ours[LOW, place]])
+    """The VALUE of each of a block's folds and showdowns."""
+    node, group = root, (root, root, root, root)
+    while node < nodes[root, BLOCK_END]:
+        found = 0
+        while node < nodes[root, BLOCK_END] and found < LANES:
+            if nodes[node, TURN] in (FOLDED, SHOWDOWN):
+                group = (node, group[0], group[1], group[2]) if found else (node, node, node, node)
+                found += 1
+            node += 1
+        if not found:
+            return
+        for lane, end in enumerate(group):
+            folded = nodes[end, TURN] == FOLDED
+            endings.aim(scratch, lane, 0.0 if folded else payoffs[end], payoffs[end] * (1 - 2 * seat) * folded)
+        (a, b, c, d), moved, theirs, values = group, nodes[:, MOVED + 1 - seat], work[THEIRS], work[VALUE]
+        reaches = theirs[moved[a]], theirs[moved[b]], theirs[moved[c]], theirs[moved[d]]
+        outs = values[a - root], values[b - root], values[c - root], values[d - root]
+        endings.sweep(us[0][board], us[1][board], them[0][board], them[1][board], reaches, outs, scratch)
 
 
 @_inner
@@ -142,34 +126,27 @@ def ascend(
     us: Side,
     them: Side,
     work: Array,
+    scratch: Array,
     odds: float,
     values: Array,
 ) -> None:
     """Add `odds` times the root's value to `values`, in the spot's order. Nodes that deal have theirs already."""
-    ours, live, theirs, others = us[0][board], us[1][board], them[0][board], them[1][board]
-    held = work[POLICY, 0, :52]  # no action leads to the root, so this row is free
+    ours, live = us[0][board], us[1][board]
+    _end(nodes, payoffs, root, board, seat, us, them, work, scratch)
     for node in range(nodes[root, BLOCK_END] - 1, root - 1, -1):
         turn, count, first = nodes[node, TURN], nodes[node, COUNT], nodes[node, FIRST] - root
-        out, reach = work[VALUE, node - root], work[THEIRS, nodes[node, MOVED + 1 - seat]]
-        if turn == FOLDED:
-            _fold(ours, live, theirs, others, reach, payoffs[node] * (1 - 2 * seat), out, held)
-        elif turn == SHOWDOWN:
-            _showdown(ours, live, theirs, others, reach, payoffs[node], out, held)
-        elif count:
-            start = -np.inf if turn == seat and mode == RESPOND else 0.0
-            for hand in range(live):
-                out[hand] = start
+        out = work[VALUE, node - root]
         for child in range(first, first + count):
-            value, share = work[VALUE, child], work[POLICY, child]
+            value, share, later = work[VALUE, child], work[POLICY, child], child > first
             if turn != seat:
                 for hand in range(live):
-                    out[hand] += value[hand]
+                    out[hand] = out[hand] + value[hand] if later else value[hand]
             elif mode == RESPOND:
                 for hand in range(live):
-                    out[hand] = max(out[hand], value[hand])
+                    out[hand] = max(out[hand], value[hand]) if later else value[hand]
             else:
                 for hand in range(live):
-                    out[hand] += share[hand] * value[hand]
+                    out[hand] = (out[hand] if later else 0.0) + share[hand] * value[hand]
         for action in range(count if turn == seat and mode == LEARN else 0):
             _learn(us[2], board, nodes[node, ROW] + action, live, work, node - root, first + action, by)
     for hand in range(live):
@@ -189,10 +166,11 @@ def last_round(
     them: Side,
     reach: Array,
     work: Array,
+    scratch: Array,
     odds: Array,
     values: Array,
 ) -> None:
     """A block in which nothing is dealt, on many boards."""
     for board in boards:
         descend(nodes, root, board, seat, mode, us, them, reach, work)
-        ascend(nodes, payoffs, root, board, seat, mode, by, us, them, work, odds[board], values)
+        ascend(nodes, payoffs, root, board, seat, mode, by, us, them, work, scratch, odds[board], values)

@@ -12,6 +12,7 @@ import numpy as np
 from fednode.core.arrays import Arrays
 from fednode.workloads.cfr.holdem import range_kernels as k
 from fednode.workloads.cfr.holdem.cards import HANDS, Cards, clear_of
+from fednode.workloads.cfr.holdem.endings import COLUMN, scratch_for
 from fednode.workloads.cfr.holdem.evaluator import strengths_on
 from fednode.workloads.cfr.holdem.spot import CERTAIN, Spot, Suits, layers_of, renamed_hands, strategy_name
 from fednode.workloads.cfr.holdem.tree import FIRST, MOVED, ROUND, ROW, TURN
@@ -43,6 +44,7 @@ class RangeSolver:
         self._width = max(52, *map(len, spot.hands)) + 1
         self._sides = [self._sides_of(number, layers_of(algorithm)) for number in range(len(owned))]
         self._work = [np.zeros((4, self._tree.widest, self._width)) for _ in owned]
+        self._scratch = scratch_for(self._width)
         self._weights = np.zeros((2, self._width))
         for seat, hands in enumerate(spot.hands):
             self._weights[seat, : len(hands)] = spot.weights[seat, hands]
@@ -84,7 +86,7 @@ class RangeSolver:
                 rows = nodes[(nodes[:, ROUND] == number) & (nodes[:, TURN] == seat), ROW]
                 found[strategy_name(number, seat)] = out = np.zeros(tables.shape[1:], np.uint16)
                 for board, sums in enumerate(tables[k.SUM] if len(rows) else ()):
-                    out[board][:, hands[board, k.COLUMN]] = np.rint(CERTAIN * shares(sums, rows))
+                    out[board][:, hands[board, COLUMN]] = np.rint(CERTAIN * shares(sums, rows))
         return found
 
     def _start(self, pass_: Pass) -> np.ndarray:
@@ -104,12 +106,12 @@ class RangeSolver:
         by = constants(self._algorithm, pass_.iteration)
         for node, out in zip(deals, values, strict=True):
             for side, (hands, live, _) in enumerate(self._facing(pass_, number)):
-                columns = hands[board, k.COLUMN, : live[board]]
+                columns = hands[board, COLUMN, : live[board]]
                 changed = tree.nodes[node, MOVED + (pass_.seat ^ side)]
                 reach[side, columns] = self._work[number][side, changed, : len(columns)]
             child, boards = int(tree.nodes[node, FIRST]), self._children[number][board]
             if number + 2 == len(self._boards):
-                rest = (*self._facing(pass_, -1), reach, self._work[-1], self._odds[-1], out)
+                rest = (*self._facing(pass_, -1), reach, self._work[-1], self._scratch, self._odds[-1], out)
                 k.last_round(tree.nodes, tree.payoffs, child, boards, pass_.seat, pass_.mode, by, *rest)
                 continue
             for following in boards.tolist():
@@ -120,14 +122,28 @@ class RangeSolver:
     def _ascend(self, pass_: Pass, root: int, board: int, below: np.ndarray, values: np.ndarray) -> None:
         tree, number = self._tree, self._tree.states[root].round
         (us, them), work = self._facing(pass_, number), self._work[number]
-        columns, symmetries = us[0][board, k.COLUMN], self._boards[number][board].symmetries
+        columns, symmetries = us[0][board, COLUMN], self._boards[number][board].symmetries
         for node, found in zip(self._deals_in(root), below, strict=True):
             if len(symmetries) > 1:  # the deals left out give the same values to the renamed hands
                 orbits, sizes = self._orbits(pass_.seat, tuple(symmetries))
                 found = (np.bincount(orbits, found) / sizes)[orbits]
             work[k.VALUE, node - root, : len(columns)] = found[columns]
         by, odds = constants(self._algorithm, pass_.iteration), self._odds[number][board]
-        k.ascend(tree.nodes, tree.payoffs, root, board, pass_.seat, pass_.mode, by, us, them, work, odds, values)
+        k.ascend(
+            tree.nodes,
+            tree.payoffs,
+            root,
+            board,
+            pass_.seat,
+            pass_.mode,
+            by,
+            us,
+            them,
+            work,
+            self._scratch,
+            odds,
+            values,
+        )
 
     def _find_orbits(self, seat: int, symmetries: tuple[Suits, ...]) -> tuple[np.ndarray, np.ndarray]:
         least = np.min([renamed_hands(suits)[self._spot.hands[seat]] for suits in symmetries], 0)
