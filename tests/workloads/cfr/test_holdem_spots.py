@@ -166,6 +166,8 @@ def test_a_spot_is_exported_matched_and_played(monkeypatch, capsys):
     assert match["always_call_interval_low"] < expected < match["always_call_interval_high"]
     with pytest.raises(fednode.InputError, match="JsJh is not in the range of the first player"):
         advisor.advise("JsJh")
+    with pytest.raises(fednode.InputError, match="with Advisor"):
+        Strategy(run.result)
     with pytest.raises(fednode.InputError, match="not runs of the same game"):
         use("evaluate", run.path, against=run_here(spot(POLARISED | {"pot": 90}, iterations=1)).path)
     monkeypatch.setattr("sys.stdin", io.StringIO("bet 900\n" + "c\n" * 8))
