@@ -53,5 +53,4 @@ def load(run: PathLike) -> Run:
 
 
 def stored_config(run: Path, overrides: Sequence[str] = ()) -> Config:
-    folder.read_record(run)
-    return load_config(run / folder.CONFIG, overrides)
+    return folder.read_config(run, overrides)

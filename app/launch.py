@@ -23,7 +23,7 @@ from fednode.coordinator.blobs import BlobStore
 from fednode.coordinator.folder import RunFolder
 from fednode.coordinator.loop import RunLoop
 from fednode.coordinator.status import Status
-from fednode.core import experiment, modules, numerics
+from fednode.core import experiment, modules
 from fednode.core.address import ANY_LOCAL_PORT, Address
 from fednode.core.config import Config
 from fednode.core.contract import Memory, Plan
@@ -121,7 +121,6 @@ def _conduct(config: Config, launch: Launch, activity: Activity, serve_http: Cal
                 status.recall_finished(config, folder.record, steplog.read_rows(path))
                 serve_http()
             return
-        status.note_numerics("coordinator", "coordinator", numerics.describe())
         stack.enter_context(activity.recording())
         for watcher in (*launch.watchers, *([showing_progress] if launch.progress else [])):
             stack.enter_context(watcher(status, path))

@@ -9,7 +9,8 @@ from typing import Any
 from fednode.coordinator.blobs import BlobStore
 from fednode.core import files
 from fednode.core.contract import Shard
-from fednode.core.values import Blob, Record, flatten, pack, unpack
+from fednode.core.errors import InputError
+from fednode.core.values import Blob, Record, complaint, flatten, pack, unpack
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +40,18 @@ class Checkpoint(Record):
     step: int
     elapsed: float
     tensorboard_bytes: int  # how long the event file was
-    state: Any  # a record when written, its plain form when read
+    state: Any  # the workload's record
     fleet: SavedFleet
     blobs: list[Blob] = []  # noqa: RUF012  # all that the state and the fleet name
 
 
+class _Damaged(Exception):
+    pass
+
+
 class Checkpoints:
-    def __init__(self, folder: Path, blobs: BlobStore, keep: int) -> None:
-        self._folder, self._blobs, self._keep = folder, blobs, keep
+    def __init__(self, folder: Path, blobs: BlobStore, keep: int, state: type[Record]) -> None:
+        self._folder, self._blobs, self._keep, self._state = folder, blobs, keep, state
         self._named: dict[Path, set[str]] = {}  # the digests of the blobs that each file needs
         self.pinned: set[str] = set()
 
@@ -73,7 +78,9 @@ class Checkpoints:
                 continue
             try:
                 checkpoint = self._read(path)
-            except (ValueError, OSError) as error:
+            except OSError as error:
+                raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
+            except _Damaged as error:
                 log.warning("the checkpoint %s is damaged (%s); going back to the one before it", path, error)
                 path.rename(path.with_suffix(".damaged"))
                 continue
@@ -85,11 +92,15 @@ class Checkpoints:
     def _read(self, path: Path) -> Checkpoint:
         data = path.read_bytes()
         if not path.stem.endswith(_checksum(data)):
-            raise ValueError("its checksum does not match")
-        checkpoint = Checkpoint.model_validate(unpack(data))
+            raise _Damaged("its checksum does not match")
+        try:
+            checkpoint = Checkpoint.model_validate(unpack(data))
+            checkpoint = checkpoint.replace(state=self._state.model_validate(checkpoint.state))
+        except ValueError as error:  # it is as it was written, so it must not be set aside
+            raise InputError(f"{path} was written by a later fednode ({complaint(error)}); upgrade") from None
         for blob in checkpoint.blobs:
             if not self._blobs.intact(blob):
-                raise ValueError(f"its blob {blob.digest[:12]} is missing or changed")
+                raise _Damaged(f"its blob {blob.digest[:12]} is missing or changed")
         return checkpoint
 
     def _listed(self) -> list[tuple[int, Path]]:

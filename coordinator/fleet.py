@@ -10,8 +10,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from pydantic import ValidationError
-
 from fednode.coordinator.blobs import BlobStore
 from fednode.coordinator.checkpoints import SavedFleet, SavedShard, Stored
 from fednode.coordinator.status import Status
@@ -20,7 +18,7 @@ from fednode.core import arrays, jobs
 from fednode.core.contract import Check, Grid, Lost, Nothing, R, Shard, Task
 from fednode.core.errors import InputError, RunError
 from fednode.core.jobs import Failure, Job, Outcome
-from fednode.core.values import Blob, Record, Ticket, flatten, pack, unpack
+from fednode.core.values import Blob, Record, Ticket, complaint, flatten, pack, unpack
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +74,7 @@ class RunFleet:
                 if check:
                     check(value)
             except ValueError as error:
-                self._run_again(claim, outcome, _first_complaint(error))
+                self._run_again(claim, outcome, complaint(error))
             else:
                 return value
 
@@ -207,22 +205,15 @@ class RunFleet:
         future.set_result(Outcome(0, self._epoch, self._blobs.get(stored.payload)))
         return _Claim(None, future, stored.blobs)
 
-    def _run_again(self, claim: _Claim, outcome: Outcome, complaint: str) -> None:
+    def _run_again(self, claim: _Claim, outcome: Outcome, reason: str) -> None:
         """The node is disconnected, so its client counts as lost and its shards are rolled back."""
         if claim.job is None:
-            raise RunError(f"a result in the checkpoint was refused: {complaint}")
+            raise RunError(f"a result in the checkpoint was refused: {reason}")
         name, identity = claim.job.name, (claim.job.name, claim.job.serial)
         self._status.totals["refused_results"] += 1
         self._refusals[identity] += 1
         if self._refusals[identity] >= self._max_attempts:
-            raise RunError(f"the result of the task {name} was refused {self._refusals[identity]} times: {complaint}")
-        self._workers.refuse(outcome.node, f"its result of {name} was refused: {complaint}")
+            raise RunError(f"the result of the task {name} was refused {self._refusals[identity]} times: {reason}")
+        self._workers.refuse(outcome.node, f"its result of {name} was refused: {reason}")
         claim.job = replace(claim.job, number=next(self._job_numbers))
         claim.future = self._workers.start(claim.job)
-
-
-def _first_complaint(error: ValueError) -> str:
-    if not isinstance(error, ValidationError):
-        return str(error)
-    first = error.errors()[0]
-    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

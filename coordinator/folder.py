@@ -4,6 +4,7 @@ import fcntl
 import io
 import json
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -42,6 +43,12 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
+def read_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+    record = read_record(path)
+    config = load_config(path / CONFIG, overrides)
+    return config.moved(Path(record["folder"]), path.resolve()) if record.get("folder") else config
+
+
 class RunFolder:
     """Held by one coordinator at a time. Nothing visible is written before `begin`."""
 
@@ -56,7 +63,7 @@ class RunFolder:
             raise InputError(f"cannot use {path} as a run folder: {error.strerror}") from None
         try:
             if (path / RECORD).exists():
-                self.record, self.stored = read_record(path), load_config(path / CONFIG)
+                self.record, self.stored = read_record(path), read_config(path)
         except InputError:
             self._lock.close()
             raise
@@ -66,7 +73,7 @@ class RunFolder:
         names = {entry.name for entry in self.path.iterdir()}
         if RECORD in names:
             read_record(self.path)
-        elif LOCK not in names and any(name[0] != "." and name != "lost+found" for name in names):
+        elif any(not _may_precede_a_run(name, LOCK in names) for name in names):
             raise InputError(f"{self.path} holds files that are not a run; choose another --out")
         lock = (self.path / LOCK).open("ab", buffering=0)
         try:
@@ -86,6 +93,8 @@ class RunFolder:
         writer.representer.sort_base_mapping_type_on_output = False
         writer.dump(config.model_dump(mode="json"), text)
         files.write(self.path / CONFIG, text.getvalue())
+        if config.paths() or config.module_path:
+            entries["folder"] = str(self.path.resolve())
         self.update(format=FORMAT, workload=config.workload, **entries)
 
     def update(self, **entries: Any) -> None:
@@ -108,3 +117,9 @@ class RunFolder:
                 for made in self._made:
                     made.rmdir()
         self._lock.close()
+
+
+def _may_precede_a_run(name: str, locked: bool) -> bool:
+    """A coordinator that was killed before it wrote run.json leaves its lock, and perhaps a little more."""
+    left_over = name in (CONFIG, CHECKPOINTS) or name.endswith(files.PARTIAL)
+    return name[0] == "." or name == "lost+found" or (locked and left_over)

@@ -19,7 +19,7 @@ from fednode.coordinator.folder import RunFolder
 from fednode.coordinator.status import Row, Status
 from fednode.coordinator.steplog import StepLog
 from fednode.coordinator.workers import ShardLost, Workers
-from fednode.core import arrays, files, registry
+from fednode.core import arrays, experiment, files, numerics, registry
 from fednode.core.config import Config
 from fednode.core.contract import Driver, Plan
 from fednode.core.errors import InputError, RunError
@@ -53,7 +53,9 @@ class RunLoop:
         self._status, self._admit = status, admit
         self._workload = registry.find(config.workload)
         self._fleet = RunFleet(workers, blobs, status, config.nodes.max_attempts)
-        self._checkpoints = Checkpoints(folder.path / names.CHECKPOINTS, blobs, config.checkpoint.keep)
+        self._checkpoints = Checkpoints(
+            folder.path / names.CHECKPOINTS, blobs, config.checkpoint.keep, self._workload.state
+        )
         self._position: _Position | None = None
         self._saved_step: int | None = None
         self._checkpoint_due = 0.0
@@ -90,9 +92,9 @@ class RunLoop:
 
     def _begin(self, plan: Plan) -> None:
         inputs = json.loads(json.dumps(dict(plan.inputs)))
-        for name, value in self._folder.record.get("inputs", {}).items():
-            if inputs.get(name, value) != value:
-                raise InputError(f"{self._folder.path} cannot be continued: its {name} has changed since it began")
+        self._status.note_numerics("coordinator", "coordinator", numerics.describe(plan.libraries))
+        if self._folder.record:
+            self._check_continuation(plan, inputs)
         self._folder.begin(
             plan.config,
             status="running",
@@ -107,6 +109,16 @@ class RunLoop:
             inputs=inputs,
         )
         self._status.plan, self._status.phase = replace(plan, inputs=inputs), "running"
+
+    def _check_continuation(self, plan: Plan, inputs: dict[str, Any]) -> None:
+        """Before anything is written, so that a refusal leaves the run as it was."""
+        path, record = self._folder.path, self._folder.record
+        for name in experiment.changed_inputs(record["inputs"], inputs):
+            if not (name in plan.computed and self._status.mixed_numerics):
+                raise InputError(f"{path} cannot be continued: its {name} has changed since it began")
+            self._status.inexact(f"its {name} has changed, perhaps only with the numerics")
+        if self._checkpoints.latest() is None and record["step"]:
+            log.warning("%s has no checkpoint, so it starts again from the beginning", path)
 
     async def _run_through_rollbacks(self, driver: Driver[Any]) -> None:
         while True:
@@ -146,7 +158,7 @@ class RunLoop:
         await self._fleet.load(saved.fleet if saved else SavedFleet())
         if saved:
             self._checkpoint_due = time.monotonic() + self._config.checkpoint.every_seconds
-            return self._arrive(saved.step, self._workload.state.model_validate(saved.state))
+            return self._arrive(saved.step, saved.state)
         position = self._arrive(0, await driver.init(self._fleet))
         await self._checkpoint(position)
         return position

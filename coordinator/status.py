@@ -41,6 +41,7 @@ class Status:
         self.nodes: dict[str, NodeStatus] = {}
         self.queued = 0
         self.peak_memory = 0
+        self.mixed_numerics = False
         self.usage = Usage()  # the coordinator's own
         self.totals: Counter[str] = Counter()
         self.on_step: list[Callable[[Row, float], None]] = []  # the row, and the seconds it took
@@ -91,6 +92,7 @@ class Status:
             first = next(iter(known.values()), found)
             known[name] = found
         if difference := numerics.differences(first, found):
+            self.mixed_numerics = True
             self.inexact(f"mixed numerics ({role}): {difference}")
 
     def exactness(self) -> dict[str, Any]:

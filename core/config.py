@@ -1,5 +1,7 @@
 """The keys that every workload's config has."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -90,13 +92,33 @@ class Config(Section):
         """Why a node that holds this client's private data (or none, for "") cannot take part."""
         return f"{client} holds private data, which this experiment does not use" if client else ""
 
+    def paths(self) -> dict[str, str]:
+        """The value of each dotted key that names a file or folder. Its contents belong in `Plan.inputs`."""
+        return {}
+
     def located(self, folder: Path) -> Self:
         """With relative paths made absolute, for a config file that lies in `folder`."""
+        config = self._with_paths(lambda path: _locate(path, folder))
         if not self.references():
-            return self
-        folders = [*(locate(entry, folder) for entry in self.module_path), str(folder), str(Path.cwd())]
+            return config
+        folders = [*(_locate(entry, folder) for entry in self.module_path), str(folder), str(Path.cwd())]
         kept = self.module_path and all(Path(entry).is_absolute() for entry in self.module_path)
-        return self if kept else self.edited("module_path", tuple(dict.fromkeys(folders)))
+        return config if kept else config.edited("module_path", tuple(dict.fromkeys(folders)))
+
+    def moved(self, before: Path, now: Path) -> Self:
+        """For a run folder that has moved: what is no longer in its place may have moved with it."""
+
+        def follow(path: str) -> str:
+            beside = (now / os.path.relpath(path, before)).resolve()
+            return str(beside) if not os.path.exists(path) and beside.exists() else path
+
+        return self._with_paths(follow).edited("module_path", tuple(map(follow, self.module_path)))
+
+    def _with_paths(self, change: Callable[[str], str]) -> Self:
+        config = self
+        for name, path in self.paths().items():
+            config = config.edited(name, change(path))
+        return config
 
     def edited(self, path: str, value: Any) -> Self:
         """A copy with one dotted key replaced. The value is not checked."""
@@ -109,7 +131,7 @@ def _edited(section: Any, path: list[str], value: Any) -> Any:
     return section.model_copy(update={name: _edited(getattr(section, name), rest, value) if rest else value})
 
 
-def locate(path: str, folder: Path) -> str:
+def _locate(path: str, folder: Path) -> str:
     """A relative path is looked for beside the config, then in the working directory."""
     written = Path(path).expanduser()
     beside = folder / written

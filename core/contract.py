@@ -145,6 +145,8 @@ class Plan:
     inputs: Mapping[str, Any] = field(default_factory=dict)  # recorded; a resumed run must find the same
     log_log: Mapping[str, str] = field(default_factory=dict)  # figures to plot that way, each against another
     bars: Mapping[str, Bars] = field(default_factory=dict)  # each is drawn as NAME.png
+    computed: tuple[str, ...] = ()  # the inputs that other numerics may change; the run then goes on, as inexact
+    libraries: tuple[str, ...] = ()  # whose versions decide the driver's bits, beside fednode and numpy
 
 
 class Driver(Protocol[State]):

@@ -1,6 +1,8 @@
-"""Whether two configs describe the same experiment."""
+"""Whether two starts are of the same experiment."""
 
-from collections.abc import Iterator
+import filecmp
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, cast
 
 from pydantic.fields import FieldInfo
@@ -13,12 +15,14 @@ from fednode.core.schema import Scope, Section
 def continued(stored: Config, wanted: Config) -> Config:
     """`wanted` as a continuation of the run that has `stored`, whose `auto` choices stand.
 
-    Fleet keys may differ and the run may grow longer. Any other difference is refused.
+    Fleet keys may differ, files may have moved, and the run may grow longer. Any other difference is refused.
     """
     if stored.workload != wanted.workload:
         raise InputError(f"its workload is {stored.workload}, not {wanted.workload}")
     for path, scope, old, new in _differences(stored, wanted, ""):
         if scope is Scope.FLEET or (scope is Scope.LENGTH and new > old):
+            continue
+        if path in stored.paths().keys() & wanted.paths().keys() and _stands_in(Path(old), Path(new)):
             continue
         if new != "auto":
             raise InputError(f"its {path} is {_shown(old)}, not {_shown(new)}")
@@ -30,6 +34,15 @@ def lengthened(stored: Config, wanted: Config) -> bool:
     return any(scope is Scope.LENGTH for _, scope, _, _ in _differences(stored, wanted, ""))
 
 
+def changed_inputs(recorded: Mapping[str, Any], found: Mapping[str, Any]) -> list[str]:
+    """An entry that only one side has, at any depth, came or went with a version of fednode, and is no change."""
+
+    def differ(old: Any, new: Any) -> bool:
+        return bool(changed_inputs(old, new) if isinstance(old, Mapping) and isinstance(new, Mapping) else old != new)
+
+    return [name for name, old in recorded.items() if name in found and differ(old, found[name])]
+
+
 def settings(section: Section, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
     """The path, value and default of each key that decides the result. A choice's kind stands at its own path."""
     for name, field in type(section).model_fields.items():
@@ -37,6 +50,13 @@ def settings(section: Section, prefix: str = "") -> Iterator[tuple[str, Any, Any
             yield from settings(value, f"{prefix}{name}.")
         elif _scope(field) is not Scope.FLEET:
             yield prefix.removesuffix(".") if name == "kind" else prefix + name, value, field.default
+
+
+def _stands_in(old: Path, new: Path) -> bool:
+    """As far as can be told without reading the data, which a run does before it goes on."""
+    if old.is_file() and new.is_file():
+        return filecmp.cmp(old, new, shallow=False)
+    return not old.exists() or old.name == new.name
 
 
 def _scope(field: FieldInfo) -> Scope:

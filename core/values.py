@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fednode.core import arrays
 
@@ -97,3 +97,11 @@ def unpack(data: bytes) -> Any:
         return json.loads(text, object_hook=lambda item: found[item["$array"]] if "$array" in item else item)
     except Exception as error:
         raise ValueError(f"not a packed value ({error})") from error
+
+
+def complaint(error: ValueError) -> str:
+    """Why a value is not the record that it should be, in one line."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

@@ -87,7 +87,7 @@ def _dealt_out(config: FLConfig, blob: Blob, arrays: Arrays, vocabulary: Vocabul
         config,
         Partitioned(blob, owners, config.client_count),
         [layout.totals(arrays, blob.digest, by_feature=bool(vocabulary.columns))],
-        {"data set": blob.digest},
+        {"number of samples": sum(map(len, owners.values())), "data set": blob.digest},
         vocabulary,
         shared_bytes=blob.size,
         bars={"partition": _chart(labels, owners["train"], config.client_count, vocabulary)},

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from fednode.core.config import Config, Evaluation, locate
+from fednode.core.config import Config, Evaluation
 from fednode.core.errors import suggest
 from fednode.core.modules import is_reference
 from fednode.core.operations import Typical
@@ -279,8 +278,8 @@ class FLConfig(Config):
             return "" if client else "training.dataset is private: each node needs --data and --client"
         return super().turns_away(client) and f"{client} holds private data, but training.dataset is not private"
 
-    def located(self, folder: Path) -> Self:
-        config, dataset = super().located(folder), self.training.dataset
+    def paths(self) -> dict[str, str]:
+        dataset = self.training.dataset
         is_path = isinstance(dataset, str) and dataset not in DATASETS and not is_reference(dataset)
         paths = {
             "training.dataset": dataset if is_path else None,
@@ -288,7 +287,4 @@ class FLConfig(Config):
             "training.initial_weights": self.training.initial_weights,
             "clients.trace": self.clients.trace,
         }
-        for name, path in paths.items():
-            if isinstance(path, str):
-                config = config.edited(name, locate(path, folder))
-        return config
+        return {name: path for name, path in paths.items() if isinstance(path, str)}

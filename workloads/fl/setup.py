@@ -39,7 +39,7 @@ async def prepare(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
         strategy.function(folders, "weights", "reports", "state") if isinstance(strategy, OwnFunction) else None
     )
     census = await take_census(config, fleet, recalled)
-    config, population, model = census.config, census.population, _model_spec(census)
+    config, population, model = census.config, census.population, _model_spec(census, recalled.get("model", {}))
     training, device, accountant = config.training, config.hardware.device, _accountant(config, fleet)
     trace = (
         read_trace(Path(config.clients.trace), config.client_count, census.names) if config.clients.trace else Trace()
@@ -90,7 +90,19 @@ async def prepare(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
         "train_loss",
         *["epsilon"] * bool(accountant),
     )
-    plan = Plan(config, training.rounds, "round", "samples", headline, memory, inputs, bars=census.bars)
+    from_images = bool(census.vocabulary.classes and not columns and not config.private)
+    plan = Plan(
+        config,
+        training.rounds,
+        "round",
+        "samples",
+        headline,
+        memory,
+        inputs,
+        bars=census.bars,
+        computed=("data set",),
+        libraries=("pillow",) if from_images else (),
+    )
     return FederatedDriver(plan, study, horizon, saved, accountant)
 
 
@@ -111,7 +123,8 @@ def _accountant(config: FLConfig, fleet: Fleet) -> Accountant | None:
     return accountant
 
 
-def _model_spec(census: Census) -> m.ModelSpec:
+def _model_spec(census: Census, earlier: Mapping[str, Any]) -> m.ModelSpec:
+    """A resumed run keeps its scaling, whose sums another processor may round differently."""
     training, parts, vocabulary = census.config.training, census.totals, census.vocabulary
     shape, regression = parts[0].shape, training.task == "regression"
     if (training.random_crop or training.random_flip) and len(shape) != 3:
@@ -123,14 +136,15 @@ def _model_spec(census: Census) -> m.ModelSpec:
         if category:
             mean[index], std[index] = 0, 1
     centre, spread = layout.statistics([part.targets for part in parts])
+    target = ((centre[0], spread[0]) if training.normalize else (0, 1)) if regression else None
     return m.ModelSpec(
         architecture=training.model_architecture,
         norm=training.norm,
         shape=shape,
         classes=1 if regression else max(2, len(vocabulary.classes), *(part.classes for part in parts)),
-        mean=mean.tolist(),
-        std=std.tolist(),
-        target=((centre[0], spread[0]) if training.normalize else (0, 1)) if regression else None,
+        mean=earlier.get("mean", mean.tolist()),
+        std=earlier.get("std", std.tolist()),
+        target=earlier.get("target", target),
         fill_missing=training.table.fill_missing,
         loss=training.loss if training.loss != "auto" else "mse" if regression else "cross_entropy",
         frozen=training.freeze,
