@@ -15,6 +15,8 @@ MAX_NODES = 4096
 
 
 class Nodes(Section):
+    """The processes that compute."""
+
     count: CountOrAuto = key("auto", "Node processes; auto is the usable cores over the threads.", Scope.FLEET)
     simulated: bool = key(True, "Start the nodes here; false waits for them to join.", Scope.FLEET)
     timeout: float = key(10.0, "Seconds within which a silent node counts as lost.", Scope.FLEET, ge=0.5)
@@ -30,6 +32,8 @@ class Nodes(Section):
 
 
 class Hardware(Section):
+    """What each node computes with."""
+
     device: Annotated[Literal["cpu", "mps", "cuda"] | Auto, Name] = key("cpu", "Where the nodes compute.")
     num_threads: CountOrAuto = key(1, "Threads per task; auto is the usable physical cores.")
     precision: Annotated[Literal["fp32", "tf32", "bf16", "fp16"], Name] = key(
@@ -51,6 +55,8 @@ class Hardware(Section):
 
 
 class Evaluation(Section):
+    """When the run is evaluated."""
+
     every: int = key(1, "Steps between evaluations; 0 evaluates at the end only.", ge=0)
 
     def due(self, step: int, last: bool) -> bool:
@@ -58,11 +64,15 @@ class Evaluation(Section):
 
 
 class Checkpoint(Section):
+    """How the run is saved as it goes."""
+
     every_seconds: float = key(10.0, "The least time between checkpoints; 0 saves each step.", Scope.FLEET, ge=0)
     keep: Count = key(3, "How many checkpoints stay on disk.", Scope.FLEET)
 
 
 class Output(Section):
+    """What the run folder gets besides its record and result."""
+
     plot: bool = key(True, "Draw curves.png when the run ends.", Scope.FLEET)
     tensorboard: bool = key(True, "Write TensorBoard logs.", Scope.FLEET)
 

@@ -36,10 +36,20 @@ class KeyProblem(ValueError):
         self.name = name
 
 
+def _describe(schema: dict[str, Any], section: type["Section"]) -> None:
+    """In the JSON Schema, a key that holds a section, and a choice's `kind`, are described by their class."""
+    for name, entry in schema["properties"].items():
+        described = section if name == "kind" else section_of(section, name)
+        if described is not Section and described.__doc__:
+            entry.setdefault("description", described.__doc__.partition("\n")[0])
+
+
 class Section(BaseModel):
     """One mapping in a config."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, json_schema_extra=_describe
+    )
     spellings: ClassVar[Mapping[str, str]] = {}  # other accepted names of keys
 
     @classmethod

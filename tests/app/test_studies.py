@@ -47,7 +47,7 @@ def every_method():
         ),
         "private": {
             "privacy": {"clip": 1, "noise_multiplier": 0.1},
-            "compression": "quantised",
+            "compression": "quantized",
             "clients": {"selection": "poisson"},
         },
         "all at once": {

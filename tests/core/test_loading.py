@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fednode.core import experiment
+from fednode.core import experiment, registry
 from fednode.core.errors import InputError
 from fednode.core.loading import load_config
 
@@ -130,3 +130,15 @@ def test_a_continuation_keeps_resolved_choices_and_may_change_only_fleet_keys_an
     ]:
         with pytest.raises(InputError, match=message):
             experiment.continued(stored, load_config(base, [override]))
+
+
+def test_every_key_and_section_of_federated_learning_is_described():
+    schema = registry.find("fl").config.model_json_schema()
+    sections = [schema, *(section for section in schema["$defs"].values() if "properties" in section)]
+    bare = [
+        (section["title"], name)
+        for section in sections
+        for name, entry in {"": section, **section["properties"]}.items()
+        if not entry.get("description") and section["title"] not in ("Constant", "Linear", "Cosine", "Steps")
+    ]
+    assert not bare and schema["properties"]["nodes"]["description"] == "The processes that compute."

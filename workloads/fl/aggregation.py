@@ -10,6 +10,8 @@ from fednode.core.schema import Count, Section, choice, key
 
 
 class Mean(Section):
+    """Weighted as the strategy says."""
+
     kind: Literal["mean"] = "mean"
 
 

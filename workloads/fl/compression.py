@@ -12,6 +12,8 @@ BUCKET = 512  # values that share a scale
 
 
 class Uncompressed(Section):
+    """Four bytes for each value."""
+
     kind: Literal["none"] = "none"
 
     def pack(self, flat: np.ndarray, rng: np.random.Generator) -> Arrays:
@@ -26,6 +28,8 @@ class Uncompressed(Section):
 
 
 class Half(Uncompressed):
+    """Two bytes for each value."""
+
     kind: Literal["half"] = "half"  # type: ignore[assignment]
 
     def pack(self, flat: np.ndarray, rng: np.random.Generator) -> Arrays:
@@ -35,10 +39,10 @@ class Half(Uncompressed):
         return {"values": ("float16", size)}
 
 
-class Quantised(Section):
+class Quantized(Section):
     """Unbiased rounding to evenly spaced levels, in buckets (Alistarh et al., NeurIPS 2017)."""
 
-    kind: Literal["quantised"] = "quantised"
+    kind: Literal["quantized"] = "quantized"
     bits: int = key(8, "For each value.", ge=1, le=8)
 
     def pack(self, flat: np.ndarray, rng: np.random.Generator) -> Arrays:
@@ -82,5 +86,5 @@ class TopK(Section):
         return max(1, math.ceil(self.share * size - 1e-9))
 
 
-_Kinds = Uncompressed | Half | Quantised | TopK
+_Kinds = Uncompressed | Half | Quantized | TopK
 Compression = Annotated[_Kinds, choice(_Kinds)]

@@ -96,6 +96,8 @@ Patterns = Annotated[
 
 
 class Training(NetTraining):
+    """The model, its data, and how a client trains it."""
+
     spellings: ClassVar[Mapping[str, str]] = {"epochs": "rounds"}
 
     model_architecture: Annotated[str, _name_or_reference(MODELS)] = key(
@@ -124,11 +126,11 @@ class Training(NetTraining):
     normalize: bool = key(True, "Standardise image channels, table columns and regression targets.")
     random_crop: int = key(0, "Pad training images by this many pixels and crop them back at random.", ge=0, le=256)
     random_flip: bool = key(False, "Mirror half of the training images.")
-    rounds: Count = key(10, "The length of the run.", Scope.LENGTH)
+    rounds: Count = key(10, "The length of the run. Also spelled epochs.", Scope.LENGTH)
     local_epochs: Count = key(1, "Passes over a client's samples in a round.", le=MAX_LOCAL_PASSES)
     local_steps: Count | None = key(None, "A fixed number of batches instead of epochs.", le=MAX_LOCAL_PASSES)
     batch_size: Count = key(64, "Samples in a client's gradient step.", le=2**31)
-    learning_rate: float = key(0.01, "The clients'.", ge=0)
+    learning_rate: float = key(0.01, "Of the clients' optimizer.", ge=0)
     momentum: float = key(0.0, "Of the clients' SGD; it starts from zero each round.", ge=0, lt=1)
     weight_decay: float = key(0.0, "The L2 penalty's factor.", ge=0)
     fuse: CountOrAuto = key("auto", "The most clients trained as one network, in one task.")
@@ -141,6 +143,8 @@ class Training(NetTraining):
 
 
 class Clients(Section):
+    """The holders of the data: how many, what each has, and who takes part."""
+
     count: Annotated[Annotated[Count, Field(le=MAX_CLIENTS)] | Auto | None, Name] = key(
         None, "Default: the file's nodes.count, else 10. With by_column, auto: as many as the data names."
     )
@@ -164,6 +168,8 @@ class Clients(Section):
 
 
 class Network(Section):
+    """The simulated links between the clients and the server."""
+
     profile: Annotated[Literal["perfect", "good", "average", "poor", "mobile"], Name] = key(
         "good", "The clients' latency, bandwidth and packet loss."
     )
@@ -175,6 +181,8 @@ class Network(Section):
 
 
 class FLEvaluation(Evaluation):
+    """When the model is tested, and by which figures."""
+
     metrics: Annotated[tuple[Annotated[str, _name_or_reference(METRICS)], ...], OneOrMany] = key(
         (), "Further figures: f1, auc, mae, r2 or module:function."
     )
@@ -185,6 +193,8 @@ class FLEvaluation(Evaluation):
 
 
 class FLConfig(Config):
+    """Federated learning."""
+
     evaluation: FLEvaluation = FLEvaluation()
     training: Training = Training()
     clients: Clients = Clients()

@@ -9,6 +9,8 @@ from fednode.core.schema import Section, choice, key
 
 
 class NoFaults(Section):
+    """Every client is honest."""
+
     kind: Literal["none"] = "none"
 
     def afflicts(self, client: int) -> bool:
@@ -29,6 +31,8 @@ class FlippedLabels(_Faulty):
 
 
 class Scaled(_Faulty):
+    """Their updates are multiplied by a factor."""
+
     kind: Literal["scaled"] = "scaled"
     factor: float = key(-10.0, "What their updates are multiplied by.")
 
@@ -37,6 +41,8 @@ class Scaled(_Faulty):
 
 
 class Noisy(_Faulty):
+    """Their updates carry noise."""
+
     kind: Literal["noisy"] = "noisy"
     deviation: float = key(1.0, "Of the Gaussian noise added to each weight's change.", ge=0)
 

@@ -9,6 +9,8 @@ from fednode.core.schema import Count, Section, choice, key
 
 
 class Iid(Section):
+    """Equal shares, drawn by lot."""
+
     kind: Literal["iid"] = "iid"
 
     def owners(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:

@@ -12,6 +12,8 @@ from fednode.core.schema import Name, Section, key
 
 
 class Privacy(Section):
+    """Clipping and noise that hide any one client's part."""
+
     clip: float | None = key(
         None, "Each client's update is scaled down to this norm. Setting it turns privacy on.", gt=0
     )

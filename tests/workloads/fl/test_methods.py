@@ -215,7 +215,7 @@ def test_robust_aggregation_survives_what_ruins_the_mean(rule):
 
 @pytest.mark.parametrize("bits", [1, 3, 8])
 def test_quantisation_is_unbiased_and_as_small_as_it_says(bits):
-    method, rng = compression.Quantised(bits=bits), np.random.default_rng(0)
+    method, rng = compression.Quantized(bits=bits), np.random.default_rng(0)
     flat = np.concatenate([rng.uniform(-1, 1, 512), np.zeros(5)]).astype(np.float32)
     packed = [method.pack(flat, rng) for _ in range(400)]
     assert sum(array.nbytes for array in packed[0].values()) == -(-517 * bits // 8) + 8

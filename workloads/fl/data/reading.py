@@ -15,6 +15,8 @@ OneOrMany = BeforeValidator(lambda given: (given,) if isinstance(given, str) els
 
 
 class Table(Section):
+    """How a table's columns are used."""
+
     label: Column = key("label", "The column to predict.")
     client: Column | None = key(None, "A column that names each row's client.")
     split: Column | None = key(None, "A column that says train or test. Default: clients.holdout is drawn by lot.")

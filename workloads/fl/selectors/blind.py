@@ -8,6 +8,8 @@ from fednode.workloads.fl.selectors.pool import Pool, Selector
 
 
 class Random(Selector):
+    """Every client that is online has the same chance."""
+
     kind: Literal["random"] = "random"
 
     async def select(self, pool: Pool) -> np.ndarray:
@@ -24,6 +26,8 @@ class Poisson(Selector):
 
 
 class RoundRobin(Selector):
+    """In the order of their numbers, going on where the last round stopped."""
+
     kind: Literal["round_robin"] = "round_robin"
 
     async def select(self, pool: Pool) -> np.ndarray:

@@ -15,6 +15,8 @@ PACER_STEP = 5  # percentiles of the clients' durations
 
 
 class Oort(Selector):
+    """Lai et al., OSDI 2021: clients with a high loss and a short round, and some that are untried."""
+
     kind: Literal["oort"] = "oort"
     exploration: float = key(0.9, "The first share of untried clients; it decays to 0.2.", ge=0, le=1)
     penalty: float = key(2.0, "The power by which a slow client's utility is cut.", ge=0)

@@ -36,7 +36,7 @@ class FedBuff(Asynchronous):
 
     kind: Literal["fedbuff"] = "fedbuff"
     buffer: Count | Literal["auto"] = key("auto", "Updates in a step; auto is 10, or half of fewer than 20 clients.")
-    learning_rate: float = key(1.0, "The server's.", gt=0)
+    learning_rate: float = key(1.0, "The factor on the server's step.", gt=0)
 
     def step(self, name: str, change: np.ndarray, server: Server) -> np.ndarray:
         return self.learning_rate * change

@@ -9,11 +9,11 @@ from fednode.workloads.fl.strategies.base import Averaging, Server
 
 
 class FedAvgM(Averaging):
-    """Hsu et al., 2019."""
+    """Hsu et al., 2019: the server runs SGD with momentum."""
 
     kind: Literal["fedavgm"] = "fedavgm"
-    learning_rate: float = key(1.0, "The server's.", gt=0)
-    momentum: float = key(0.9, "The server's.", ge=0, lt=1)
+    learning_rate: float = key(1.0, "The factor on the server's step.", gt=0)
+    momentum: float = key(0.9, "The share of the server's last step that it keeps.", ge=0, lt=1)
 
     def step(self, name: str, change: np.ndarray, server: Server) -> np.ndarray:
         server.moments[name] = velocity = np.asarray(self.momentum * server.moments.get(name, 0) + change)
@@ -23,7 +23,7 @@ class FedAvgM(Averaging):
 class _Adaptive(Averaging):
     """Reddi et al., ICLR 2021, algorithm 2, which has no bias correction."""
 
-    learning_rate: float = key(0.01, "The server's.", gt=0)
+    learning_rate: float = key(0.01, "The factor on the server's step.", gt=0)
     beta1: float = key(0.9, "The decay of the first moment.", ge=0, lt=1)
     tau: float = key(1e-3, "Added to the second moment's root; that moment starts at its square.", gt=0)
 
@@ -38,6 +38,8 @@ class _Adaptive(Averaging):
 
 
 class FedAdagrad(_Adaptive):
+    """Reddi et al., ICLR 2021: the server runs Adagrad."""
+
     kind: Literal["fedadagrad"] = "fedadagrad"
     beta1: float = key(0.0, "The decay of the first moment.", ge=0, lt=1)
 
@@ -47,6 +49,8 @@ class _Decaying(_Adaptive):
 
 
 class FedAdam(_Decaying):
+    """Reddi et al., ICLR 2021: the server runs Adam."""
+
     kind: Literal["fedadam"] = "fedadam"
 
     def _second(self, before: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -54,6 +58,8 @@ class FedAdam(_Decaying):
 
 
 class FedYogi(_Decaying):
+    """Reddi et al., ICLR 2021: the server runs Yogi."""
+
     kind: Literal["fedyogi"] = "fedyogi"
 
     def _second(self, before: np.ndarray, squares: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ class Scaffold(Averaging):
     """The server's variate is its moments: the mean of all clients' variates, which start at zero."""
 
     kind: Literal["scaffold"] = "scaffold"
-    learning_rate: float = key(1.0, "The server's.", gt=0)
+    learning_rate: float = key(1.0, "The factor on the server's step.", gt=0)
     apart: ClassVar[bool] = True
 
     def weigh(self, report: Report) -> tuple[float, float]:
