@@ -83,7 +83,6 @@ class Activity(logging.Handler):
         self._guard = threading.Lock()
         self._cards: dict[str, _Card] = {}
         self._gone: deque[_Card] = deque(maxlen=MAX_GONE)
-        self._losses = 0
         self._tasks: deque[tuple[str, int, str, float, float]] = deque(maxlen=MAX_TASKS)
         self._events: dict[str, deque[dict[str, Any]]] = {}
         self._memory: list[list[float]] = []  # seconds, the coordinator's bytes, all nodes' bytes
@@ -130,14 +129,7 @@ class Activity(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         kind = "warning" if record.levelno >= logging.WARNING else "info"
-        with self._guard:
-            # The hub counts a loss and then logs it with the node's name, before anything else can happen.
-            if (losses := self.status.totals["lost_nodes"]) > self._losses:
-                self._call_roll()
-                if card := next((card for card in reversed(self._gone) if card.name in (record.args or ())), None):
-                    card.state = "lost"
-                self._losses, kind = losses, "lost"
-        self._note(kind, record.getMessage())
+        self._note(getattr(record, "event", kind), record.getMessage())
 
     def _note(self, kind: str, text: str, **earlier: Any) -> None:
         event = {"time": round(time.time(), 3), "step": self.status.latest.get("step", 0), **earlier}
@@ -170,7 +162,7 @@ class Activity(logging.Handler):
         present = self.status.nodes.copy()
         for name, card in list(self._cards.items()):
             if present.get(name) is not card.node:
-                card.state = "left"
+                card.state = "lost" if card.node.lost else "left"
                 self._gone.append(self._cards.pop(name))
         for name in present.keys() - self._cards.keys():
             self._cards[name] = _Card(name, present[name])

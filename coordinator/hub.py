@@ -149,12 +149,13 @@ class Hub:
 
     def _unlink(self, name: str, reason: str, willingly: bool = False) -> None:
         self.links.pop(name).close(wire.goodbye(pb.Goodbye.AGAIN, reason))
+        self._status.nodes[name].lost = not willingly
         self.slots -= self._status.nodes.pop(name).slots
         if willingly:
             log.info("node %s left", name)
         else:
             self._status.totals["lost_nodes"] += 1
-            log.warning("node %s is lost: %s", name, reason)
+            log.warning("node %s is lost: %s", name, reason, extra={"event": "lost"})
         if not self.links:
             log.warning("no node is left; waiting for one to join")
 

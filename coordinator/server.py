@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -101,7 +100,7 @@ class FleetService(fleet_pb2_grpc.FleetServicer):
         link = Link(client or hello.name, hello.instance, client)
         if not NODE_NAME.fullmatch(link.name):
             raise _TurnedAway("a name is up to 64 letters, digits, dots, dashes and underscores")
-        if client and not (self._trust.cert or _is_loopback(call.peer())):
+        if client and not (self._trust.cert or _peer_address(call.peer()).is_loopback):
             raise _TurnedAway(f"{client} holds private data and is not on loopback, so it needs TLS")
         if reason := self._config.turns_away(client):
             raise _TurnedAway(reason)
@@ -168,10 +167,8 @@ async def serve(service: FleetService, address: Address, trust: Trust) -> tuple[
     trust.require_token(address, "--listen", or_client_tokens=True)
     server = grpc.aio.server(options=wire.SERVER_OPTIONS)
     fleet_pb2_grpc.add_FleetServicer_to_server(service, server)
+    address.tried("--listen")  # gRPC would not say why it cannot bind
     try:
-        # gRPC would not say why it cannot bind.
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        socket.create_server((address.host, address.port), family=family).close()
         if trust.key and trust.cert:
             credentials = grpc.ssl_server_credentials([(trust.key, trust.cert)], trust.ca, bool(trust.ca))
             port = server.add_secure_port(str(address), credentials)
@@ -179,7 +176,7 @@ async def serve(service: FleetService, address: Address, trust: Trust) -> tuple[
             raise InputError("a coordinator's --tls-ca needs --tls-cert and --tls-key as well")
         else:
             port = server.add_insecure_port(str(address))
-    except (OSError, RuntimeError) as error:
+    except RuntimeError as error:
         raise address.unusable("--listen", error) from None
     await server.start()
     return server, Address(address.host, port)
@@ -200,10 +197,6 @@ def _credentials(call: Call) -> tuple[bytes, str]:
 def _peer_address(peer: str) -> Address:
     """gRPC writes `ipv4:127.0.0.1:4000` or `ipv6:%5B::1%5D:4000`."""
     return Address.parse(re.sub("%5[BD]", "", peer.partition(":")[2]), "the peer")
-
-
-def _is_loopback(peer: str) -> bool:
-    return _peer_address(peer).is_loopback
 
 
 def _printable(text: str) -> str:

@@ -26,6 +26,7 @@ class NodeStatus:
     usage: Usage = field(default_factory=Usage)
     tasks: int = 0  # results delivered since it joined
     busy_seconds: float = 0.0  # spent on those
+    lost: bool = False  # it went without saying goodbye
 
 
 class Status:

@@ -13,6 +13,7 @@ from fednode.coordinator.curves import Curves
 from fednode.coordinator.status import Row
 from fednode.coordinator.steplog import read_rows
 from fednode.core.errors import InputError
+from fednode.core.tables import as_text
 
 PACE_ROWS = 12  # the last of the thinned rows, which give the present speed
 CSV_CHUNK_BYTES = 64 * 1024
@@ -58,9 +59,9 @@ class RunView:
             columns |= dict.fromkeys(row)
         text = io.StringIO()
         writer = csv.writer(text)
-        writer.writerow(map(_cell, columns))
+        writer.writerow(map(as_text, columns))
         for row in read_rows(self.path):
-            writer.writerow(_cell(row.get(name)) for name in columns)
+            writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in map(row.get, columns))
             if text.tell() > CSV_CHUNK_BYTES:
                 yield _drained(text)
         yield _drained(text)
@@ -82,11 +83,6 @@ def _pace(summary: Summary, recent: list[Row]) -> Summary:
     work = sum(row.get(summary.get("work", "")) or 0 for row in recent) / len(recent)
     left = max(summary.get("steps", 0) - summary["step"], 0) if summary["status"] == "running" else None
     return {"throughput": work * steps / seconds, "seconds_left": left and round(left * seconds / steps, 1)}
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet would take such a text for a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
 def _drained(text: io.StringIO) -> bytes:

@@ -28,6 +28,19 @@ class Address:
         except ValueError:
             return self.host.lower() == "localhost"
 
+    @property
+    def is_every_interface(self) -> bool:
+        return self.host in ("0.0.0.0", "::")
+
+    def tried(self, flag: str) -> "Address":
+        """With a port that could be listened on just now."""
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        try:
+            with socket.create_server((self.host, self.port), family=family) as probe:
+                return Address(self.host, probe.getsockname()[1])
+        except OSError as error:
+            raise self.unusable(flag, error) from None
+
     def local_side(self) -> str:
         """The address from which this machine reaches that one. Connecting a UDP socket sends nothing."""
         try:

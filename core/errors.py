@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Iterable
 
+INTERRUPTED = 130  # the exit status after a signal, as shells give it for Ctrl-C
+
 
 class FednodeError(Exception):
     """A failure whose text says what is wrong, where, and what to do."""

@@ -14,22 +14,23 @@ from dataclasses import replace
 from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
 
-from fednode.core.errors import FednodeError, InputError, RunError
+from fednode.core.errors import INTERRUPTED, FednodeError, InputError, RunError
 from fednode.node.options import NodeOptions
-from fednode.node.process import INTERRUPTED, run_node
+from fednode.node.process import run_node
 
 log = logging.getLogger(__name__)
 
 CRASHES_PER_NODE = 3  # exceptions in a node's own code, which a restart will not cure
 PARTING_SECONDS = 2
+_GAVE_UP = 3  # a child's exit status once its patience has run out
 
 
 def run_family(options: NodeOptions, count: int, preload: str, *, owned: bool) -> int:
     """Returns the exit status.
 
     `preload` is imported before forking, and its `warm_up` called if it has one, so that the nodes share
-    the pages of both. An `owned` family ends
-    when its standard input closes, and signals a node for each line `NAME NUMBER` that it reads there.
+    the pages of both. An `owned` family ends when its standard input closes, and signals a node for each
+    line `NAME NUMBER` that it reads there.
     """
     gc.disable()  # it would spend a fifth of the import looking at modules
     getattr(importlib.import_module(preload), "warm_up", lambda: None)()
@@ -100,9 +101,6 @@ class _Family:
             node.join(max(0, deadline - time.monotonic()))
             node.kill()
             node.join()
-
-
-_GAVE_UP = 3  # a child's exit status once its patience has run out
 
 
 def _child(options: NodeOptions, parent: int, quiet: bool) -> NoReturn:

@@ -10,7 +10,7 @@ import threadpoolctl
 
 from fednode.core import registry
 from fednode.core.config import Hardware
-from fednode.core.errors import Disconnected, InputError, RunError
+from fednode.core.errors import INTERRUPTED, Disconnected, InputError, RunError
 from fednode.core.resources import Meter
 from fednode.node import devices, host
 from fednode.node.connection import Connection, dial
@@ -21,7 +21,6 @@ from fednode.proto import fleet_pb2 as pb
 log = logging.getLogger(__name__)
 
 FIRST_WAIT, LONGEST_WAIT = 0.05, 1.0  # seconds between attempts to dial
-INTERRUPTED = 130
 
 
 def run_node(options: NodeOptions) -> int:

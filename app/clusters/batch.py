@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fednode.clusters.lead import INTERRUPTED, Contact, Signals, after, lead
+from fednode.clusters.lead import Contact, Signals, after, lead
 from fednode.clusters.request import Request, new_name
 from fednode.clusters.tether import Tethered, fednode_command, tethered_script
 from fednode.coordinator.folder import RECORD, read_record
 from fednode.core import files
 from fednode.core.address import Address
-from fednode.core.errors import FednodeError, InputError, RunError
+from fednode.core.errors import INTERRUPTED, FednodeError, InputError, RunError
 
 log = logging.getLogger(__name__)
 

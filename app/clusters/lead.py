@@ -4,7 +4,6 @@ import logging
 import secrets
 import shlex
 import signal
-import socket
 import sys
 import tempfile
 import time
@@ -16,14 +15,12 @@ from typing import Protocol
 from fednode.clusters.request import Request
 from fednode.clusters.tether import Tethered, fednode_command, tethered_script
 from fednode.core.address import Address
-from fednode.core.errors import RunError
+from fednode.core.errors import INTERRUPTED, RunError
 from fednode.core.trust import read_trust
 
 log = logging.getLogger(__name__)
 
-INTERRUPTED = 130
 POLL_SECONDS = 0.2
-EVERY_INTERFACE = ("0.0.0.0", "::")
 
 
 class Machine(Protocol):
@@ -47,7 +44,7 @@ class Contact:
 
     def address(self, own_host: str) -> Address:
         """`own_host` is how other machines know the coordinator's."""
-        return Address(own_host, self.listen.port) if self.listen.host in EVERY_INTERFACE else self.listen
+        return Address(own_host, self.listen.port) if self.listen.is_every_interface else self.listen
 
 
 class Signals:
@@ -79,7 +76,8 @@ def lead(
     time_is_up: Callable[[], bool],
 ) -> int:
     """Runs a coordinator with these flags on this machine, and returns its exit status."""
-    contact = Contact(_with_port(listen), read_trust().token or secrets.token_urlsafe())
+    # The port is chosen here, so that the nodes can start while the coordinator does.
+    contact = Contact(listen.tried("--listen"), read_trust().token or secrets.token_urlsafe())
     command = fednode_command(sys.executable, "coordinator", *flags, f"--listen={contact.listen}")
     coordinator = Tethered("the coordinator", tethered_script(command, contact.token))
     machines: list[Machine] = []
@@ -125,13 +123,3 @@ def _watch(coordinator: Tethered, machines: list[Machine], signals: Signals, tim
     if status == INTERRUPTED and len(failed) == len(machines) and not (signals.count or late):
         raise RunError("no machine is left to run nodes; their own messages are above")
     return status
-
-
-def _with_port(listen: Address) -> Address:
-    """The port is chosen here, so that the nodes can start while the coordinator does."""
-    family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
-    try:
-        with socket.create_server((listen.host, listen.port), family=family) as probe:
-            return Address(listen.host, probe.getsockname()[1])
-    except OSError as error:
-        raise listen.unusable("--listen", error) from None

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from fednode.clusters import batch
-from fednode.clusters.lead import INTERRUPTED, POLL_SECONDS, Signals, after
+from fednode.clusters.lead import POLL_SECONDS, Signals, after
 from fednode.clusters.request import Request
 from fednode.clusters.tether import setup_lines
-from fednode.core.errors import InputError, RunError
+from fednode.core.errors import INTERRUPTED, InputError, RunError
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from fednode.clusters.lead import EVERY_INTERFACE, Contact, lead_from_here
+from fednode.clusters.lead import Contact, lead_from_here
 from fednode.clusters.request import Request
 from fednode.clusters.tether import SHELL, Tethered, fednode_command, tethered_script
 from fednode.core import documents
@@ -54,6 +54,6 @@ def launch(request: Request, hosts: list[str], ssh_config: Path | None) -> int:
 
 def _address(contact: Contact) -> str:
     """As a word for the far shell, which knows where the connection came from."""
-    if contact.listen.host in EVERY_INTERFACE:
+    if contact.listen.is_every_interface:
         return f'"${{SSH_CONNECTION%% *}}:{contact.listen.port}"'
     return shlex.quote(str(contact.listen))

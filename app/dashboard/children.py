@@ -30,6 +30,12 @@ class Child:
     log: Path
     started: float  # by the clock that stamps files
     stopping: bool = False
+    had_folder: bool = False
+
+    @property
+    def is_history(self) -> bool:
+        """Whether its folder says all that there is to say, so that the run goes when that is deleted."""
+        return self.process.poll() is not None and (self.had_folder or self.process.returncode == 0)
 
     def output(self) -> str:
         """The end of what it has printed."""
@@ -48,7 +54,8 @@ class Children:
         self._previewing = asyncio.Lock()
 
     def names(self) -> list[str]:
-        return list(self._children)
+        """Of the runs that are shown even without a folder."""
+        return [name for name, child in self._children.copy().items() if not child.is_history]
 
     def find(self, name: str) -> Child | None:
         return self._children.get(name)
@@ -95,7 +102,8 @@ class Children:
         running = list(filter(self.is_alive, self._children))
         for name in running:
             log.info("stopping %s", name)
-            self.stop(name)
+            if not self._children[name].stopping:  # a second signal would give up the step under way
+                self._children[name].process.terminate()
         for name in running:
             self._children[name].process.wait()
         self._scratch.cleanup()

@@ -109,6 +109,8 @@ class Shelf:
         path, child = self.root / name, self._children.find(name)
         written = [_modified(path / entry) for entry in (folder.RECORD, folder.METRICS, ACTIVITY)]
         alive, status = self._children.is_alive(name), summary["status"]
+        if child and written[0]:
+            child.had_folder = True
         if child and alive:
             begun = written[0] >= child.started or status == "running"
             status = "stopping" if child.stopping else status if begun else "starting"

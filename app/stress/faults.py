@@ -32,6 +32,7 @@ class Fault:
     time: float  # Unix time
     noticed: float | None = None  # seconds until the coordinator dropped the node
     recovered: float | None = None  # until it was replaced, no step was left to redo, and results came again
+    lasted: float = 0.0  # the same, or until now if the run has not recovered
 
 
 def schedule(seed: int, kills: int, freezes: int, steps: int) -> list[Planned]:
@@ -90,6 +91,7 @@ class Faults:
 
 def _recovered(entry: _Open, step: int, tasks: int, nodes: dict[str, NodeStatus]) -> bool:
     fault, seconds = entry.fault, time.monotonic() - entry.start
+    fault.lasted = seconds
     if entry.tasks is None and all(node is not entry.victim for node in nodes.values()):
         fault.noticed, entry.tasks = seconds, tasks
     if entry.tasks is not None and tasks > entry.tasks and step >= fault.step and fault.node in map(_process, nodes):

@@ -73,7 +73,9 @@ def judge(findings: Findings, thresholds: Thresholds) -> Iterator[Check]:
         text, whole = f"{len(faults)} of {findings.planned_faults} faults dealt", len(faults) == findings.planned_faults
         too_short = not whole and findings.disturbed and findings.disturbed.held
         yield Check(whole, f"{text}; lengthen the run for the rest" if too_short else text)
-        yield from _at_most("recovery", [fault.recovered for fault in faults], thresholds.max_recovery, "s")
+        yield from _at_most(
+            "recovery", [fault.recovered or fault.lasted for fault in faults], thresholds.max_recovery, "s"
+        )
         yield findings.match or Check(False, "the result could not be compared with an undisturbed run's")
 
 

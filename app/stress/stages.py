@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fednode import sizing
-from fednode.core import documents
 from fednode.core.config import MAX_NODES, Config
 from fednode.core.errors import InputError
 from fednode.core.loading import Source, load_config
+from fednode.core.varying import as_overrides, read_varied
 
 MAX_STAGES = 32
 
@@ -23,9 +23,7 @@ class Stage:
 
 def plan_stages(source: Source, overrides: Sequence[str], nodes: str | None, vary: Sequence[str]) -> list[Stage]:
     """The lists advance together. With none, the nodes double up to the config's own count."""
-    columns = dict(map(_varied, vary))
-    if len(columns) < len(vary):
-        raise InputError("--vary names a key twice")
+    columns = read_varied(vary)
     counts: list[int | None] = [None] if nodes is None else list(_counts(nodes))
     if nodes is None and not columns:
         top = _stage(source, overrides, {}, None).nodes
@@ -49,25 +47,21 @@ def plan_stages(source: Source, overrides: Sequence[str], nodes: str | None, var
 
 
 def _stage(source: Source, overrides: Sequence[str], edits: dict[str, Any], nodes: int | None) -> Stage:
-    written = {
-        key: json.dumps(value, default=str, ensure_ascii=False, separators=(",", ": ")) for key, value in edits.items()
-    }
-    config = load_config(source, [*overrides, *(f"{key}={text}" for key, text in written.items())])
+    config = load_config(source, [*overrides, *as_overrides(edits)])
     if reason := config.turns_away(""):
         raise InputError(f"{reason}, but a stress test starts its own nodes")
     config = sizing.resolve_hardware(config, local=True).edited("output.plot", False)
     count = nodes or sizing.resolve_nodes(config, None, local=True).nodes.count
     assert count != "auto"
-    shown = [f"{key}={value if isinstance(value, str) else written[key]}" for key, value in edits.items()]
+    shown = [f"{key}={_shown(value)}" for key, value in edits.items()]
     return Stage(config, count, ", ".join([f"{count} node{'s' * (count > 1)}", *shown]))
 
 
-def _varied(text: str) -> tuple[str, list[Any]]:
-    key, _, listed = text.partition("=")
-    values = documents.parse(listed, f"--vary {key}")
-    if not (isinstance(values, list) and values):
-        raise InputError(f"--vary is {text!r:.80}, but should be KEY=[A, B, ...]")
-    return key.strip(), values
+def _shown(value: Any) -> str:
+    """With no space after a comma, which parts a label's keys."""
+    return (
+        value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False, separators=(",", ": "))
+    )
 
 
 def _counts(text: str) -> list[int]:

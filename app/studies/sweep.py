@@ -1,7 +1,6 @@
 """A grid of runs, one after another on the same nodes."""
 
 import itertools
-import json
 import logging
 import math
 import re
@@ -9,14 +8,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from fednode.coordinator import folder
-from fednode.core import documents, seeds
+from fednode.core import seeds
 from fednode.core.config import Config
 from fednode.core.errors import FednodeError, InputError
 from fednode.core.loading import Source, load_config
-from fednode.core.schema import canonical
+from fednode.core.varying import as_overrides, read_varied
 from fednode.launch import Launch, conduct
 from fednode.local import Crew
 
@@ -28,14 +26,12 @@ LONGEST_NAME = 120
 
 def grid(source: Source, overrides: Sequence[str], varied: Sequence[str]) -> dict[str, Config]:
     """Every config, checked, by the name of its folder. A name depends on that run's settings alone."""
-    axes = dict(map(_axis, varied))
-    if len(axes) < len(varied):
-        raise InputError("--vary names a key twice")
+    axes = read_varied(varied)
     if (size := math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise InputError(f"--vary makes {size:,} runs; the limit is {MAX_RUNS:,}")
     configs = {}
     for values in itertools.product(*axes.values()):
-        edits = [f"{name}={json.dumps(value, default=str)}" for name, value in zip(axes, values, strict=True)]
+        edits = as_overrides(dict(zip(axes, values, strict=True)))
         try:
             configs[_folder_name(edits)] = load_config(source, [*overrides, *edits])
         except InputError as error:
@@ -60,14 +56,6 @@ def sweep(configs: dict[str, Config], out: Path, launch: Launch) -> list[str]:
                 failed.append(name)
                 crew.close()  # its nodes may be the cause
     return failed
-
-
-def _axis(text: str) -> tuple[str, list[Any]]:
-    name, _, listed = text.partition("=")
-    values = documents.parse(listed, f"--vary {name}")
-    if not (name.strip() and isinstance(values, list) and values):
-        raise InputError(f"--vary {text[:80]!r} is not KEY=[A, B]; write, for example, --vary 'seed=[0, 1, 2]'")
-    return canonical(name), values
 
 
 def _folder_name(edits: Sequence[str]) -> str:

@@ -10,10 +10,11 @@ from examples import QUIET, fl, result_bytes, run_here, tally
 from processes import is_gone, wait_for
 from scraping import fetch, needs_prometheus, scrape
 
+from fednode.coordinator.status import NodeStatus, Status
 from fednode.core.errors import InputError
 from fednode.stress import report
 from fednode.stress.course import compare
-from fednode.stress.faults import Fault, schedule
+from fednode.stress.faults import Fault, Faults, Planned, schedule
 from fednode.stress.findings import Check, Findings, Thresholds, judge
 from fednode.stress.stages import plan_stages
 from fednode.stress.trial import Trial
@@ -55,8 +56,8 @@ def test_lists_advance_together():
     [
         ("1,0", [], "--nodes is '1,0', but should be numbers from 1 to 4096"),
         ("1,2,4", ["seed=[1, 2]"], "seed has 2 values for 3 stages"),
-        (None, ["seed=3"], "should be KEY=[A, B, ...]"),
-        (None, ["seed=[1]", "seed=[2]"], "names a key twice"),
+        (None, ["seed=3"], "is not KEY=[A, B]"),
+        (None, ["seed=[1]", "seed=[2]"], "names the key seed twice"),
         (None, ["clients.cuont=[20, 40]"], "did you mean count?"),
         (None, ["clients.count=[20, 4]"], "clients.per_round is 8, but clients.count is 4"),
         (None, ["training.dataset=[private]"], "a stress test starts its own nodes"),
@@ -66,6 +67,11 @@ def test_lists_advance_together():
 def test_a_bad_stage_is_refused_before_any_has_run(nodes, vary, message):
     with pytest.raises(InputError, match=re.escape(message)):
         plan_stages(fl(), [], nodes, vary)
+
+
+def test_a_varied_section_keeps_the_varied_keys_inside_it():
+    planned = plan_stages(fl(), [], "1", ["strategy.mu=[0.5, 2]", "strategy=[fedprox]"])
+    assert [stage.config.strategy.mu for stage in planned] == [0.5, 2]
 
 
 def test_a_schedule_follows_from_its_seed_and_is_spread_over_the_run():
@@ -101,6 +107,19 @@ def test_each_threshold_is_held_against_its_figure(name, met, missed):
         sum(not check.passed for check in judge(findings, Thresholds(**{name: limit}))) for limit in (met, missed)
     ]
     assert misses == [0, 1]
+
+
+def test_a_fault_from_which_the_run_never_recovered_counts_for_as_long_as_it_lasted(monkeypatch):
+    status, dealer = Status(), Faults([Planned("freeze", 0, 0)], 1)
+    status.nodes["node-0"], dealer.send = NodeStatus("cpu", 1), lambda name, number: None
+    for now in (100, 109):
+        monkeypatch.setattr("fednode.stress.faults.time.monotonic", lambda now=now: now)
+        dealer.advance(status)
+    findings = stages(100)
+    findings.planned_faults, findings.match = 2, Check(True, "the same")
+    findings.faults = [Fault("kill", "node-1", 1, 0.0, 0.1, 1.0), *dealer.dealt]
+    missed = [check.text for check in judge(findings, Thresholds(max_recovery=5)) if not check.passed]
+    assert missed == ["recovery: up to 9 s (wanted: at most 5)"]
 
 
 def test_a_run_that_differs_or_ends_early_is_no_match(tmp_path):

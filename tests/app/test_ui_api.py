@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from browsing import request
@@ -11,6 +13,7 @@ from processes import wait_for
 
 from fednode.core.loading import load_config
 from fednode.dashboard import checking, forms
+from fednode.dashboard.children import Children
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -127,6 +130,24 @@ def test_a_run_that_cannot_begin_says_why_and_the_others_end_with_the_server(ui)
     ui.terminate()
     ui.ends()
     assert json.loads(Path("runs/long/run.json").read_text())["status"] == "interrupted"
+
+
+@pytest.mark.slow
+def test_a_run_whose_folder_is_deleted_leaves_the_list(ui):
+    request(ui.address, "/api/runs", {"config": tally(steps=2, nodes={"count": 1}), "name": "brief"})
+    wait_for(lambda: summary(ui, "brief")["status"] == "finished" and not ui.children())
+    shutil.rmtree("runs/brief")
+    assert request(ui.address, "/api/runs")[1]["runs"] == []
+
+
+def test_a_run_that_is_stopping_already_gets_no_second_signal_when_the_server_ends(tmp_path, monkeypatch):
+    process = Mock(**{"poll.return_value": None})
+    monkeypatch.setattr("subprocess.Popen", lambda *command, **settings: process)
+    children = Children(tmp_path)
+    children.resume("run")
+    children.stop("run")
+    children.close()
+    assert (process.terminate.call_count, process.wait.call_count) == (1, 1)
 
 
 @pytest.mark.slow

@@ -68,7 +68,12 @@ export function showComparison(main, names) {
     return runs.some((run) => ["starting", "running", "stopping"].includes(run.summary.status));
   }
 
-  const stop = repeat(() => refresh().catch((error) => say(notice, error.message)), REFRESH_MILLISECONDS);
+  function tryAgain(error) {
+    say(notice, error.message);
+    return true;
+  }
+
+  const stop = repeat(() => refresh().catch(tryAgain), REFRESH_MILLISECONDS);
   return () => {
     stop();
     charts.forEach((figure) => figure.close());
