@@ -6,7 +6,8 @@ import math
 import re
 import string
 import unicodedata
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from fednode.core.errors import InputError
 SEPARATORS = ",;\t|"
 _WIDENED = f".{string.digits}{string.ascii_letters}".encode()  # those whose full-width forms are read as themselves
 _MARKS = {0: None, 0x200B: None, 0xFEFF: None, 0x2212: "-"} | {0xFEE0 + code: chr(code) for code in _WIDENED}
+_DECIMAL = re.compile(r"[+-]?\d*([.,])\d+")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 HEADER_WITHIN = 50  # lines
 
 
@@ -28,10 +31,12 @@ class Row:
     place: str  # the file and line, for messages
     cells: dict[str, str]  # by column name, trimmed; empty cells are left out
     separator: str
+    decimal_marks: Mapping[str, Set[str]]  # by column: those that some cell can only mean as that
 
     def number(self, column: str) -> float:
-        text = self.cells[column]
-        if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[{',.' if self.separator == ';' else ','}]\d{{3}}", text):
+        text, doubtful = self.cells[column], ",." if self.separator == ";" else ","
+        grouped = _GROUPED.fullmatch(text)
+        if grouped and grouped[1] in doubtful and self.decimal_marks.get(column) != {grouped[1]}:
             raise InputError(f"{self.place}: {column} is {text}, where the mark may stand for thousands or decimals")
         try:
             value = float(text.replace(",", ".") if self.separator != "," else text)
@@ -46,7 +51,7 @@ def column_name(text: str) -> str:
     return re.sub(r"[\s_-]+", "_", text.strip().lower())
 
 
-def read_table(path: Path, known_column: str, max_bytes: int) -> tuple[list[str], Iterator[Row]]:
+def read_table(path: Path, known_column: str, max_bytes: int) -> tuple[list[str], list[Row]]:
     """The header and the rows. The header is the first line that has `known_column` and another."""
     lines = io.StringIO(_plain(documents.read_text(path, max_bytes)), newline=None).readlines()
     for start, line in enumerate(lines[:HEADER_WITHIN]):
@@ -74,14 +79,22 @@ def _cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, 
         raise InputError(f"{path} is not a table: {error}") from None
 
 
-def _rows(path: Path, lines: list[str], start: int, header: list[str], separator: str) -> Iterator[Row]:
-    for line, cells in _cells(path, lines[start:], separator):
-        place = f"{path}, line {start + line}"
+def _rows(path: Path, lines: list[str], start: int, header: list[str], separator: str) -> list[Row]:
+    rows, marks, first = [], defaultdict[str, set[str]](set), start + 1
+    # The added empty line joins the last cell if a quote is still open.
+    for read, cells in _cells(path, [*lines[start:], "\n"], separator):
+        place, first = f"{path}, line {first}", start + read + 1
+        if cells and start + read > len(lines):
+            raise InputError(f"{place}: a quote is never closed")
         filled = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
         if "" in filled or any(cells[len(header) :]):
-            raise InputError(f"{place}: a cell stands under no column of the header")
-        if filled:
-            yield Row(place, filled, separator)
+            raise InputError(f"{place}: a cell stands under no column of the header; name that column, or delete it")
+        if not all(column_name(cell) == name for name, cell in filled.items()):  # not empty, nor the header again
+            rows.append(Row(place, filled, separator, marks))
+        for name, cell in filled.items() if separator != "," else ():
+            if (decimal := _DECIMAL.fullmatch(cell)) and not _GROUPED.fullmatch(cell):
+                marks[name].add(decimal[1])
+    return rows
 
 
 def as_text(cell: str) -> str:

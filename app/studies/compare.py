@@ -29,7 +29,7 @@ def compare(paths: Sequence[Path], out: Path, target: float | None = None) -> st
         for ending, text in {"md": table.markdown(), "csv": table.csv(), "tex": table.latex()}.items():
             files.write(out / f"table.{ending}", text.encode())
         for axis, label in {"step": comparison.unit, **AXES}.items():
-            if axis in comparison.groups[0].runs[0][-1]:
+            if any(axis in rows[-1] for group in comparison.groups for rows in group.runs):
                 with files.replacing(out / f"by_{comparison.unit if axis == 'step' else axis}.png") as file:
                     _plot(comparison, axis, label, target).savefig(file, format="png", dpi=130)
     except OSError as error:
@@ -43,7 +43,8 @@ def _plot(comparison: Comparison, axis: str, label: str, target: float | None) -
     axes, name = figure.subplots(), comparison.headline[0]
     for index, group in enumerate(comparison.groups):
         curves = [
-            np.array([(row[axis], row[name]) for row in rows if row.get(name) is not None]) for rows in group.runs
+            np.array([(row[axis], row[name]) for row in rows if None not in (row.get(axis), row.get(name))])
+            for rows in group.runs
         ]
         if not (curves := [curve for curve in curves if len(curve)]):
             continue

@@ -1,19 +1,20 @@
 """Runs, grouped so that those in a group differ only in their seeds."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fednode import api
 from fednode.coordinator import folder
 from fednode.core import experiment
 from fednode.core.errors import InputError
+from fednode.results import Run
 
 log = logging.getLogger(__name__)
 
 Rows = list[dict[str, Any]]
+Settings = dict[str, Any]  # by dotted key
 
 
 @dataclass(frozen=True)
@@ -29,38 +30,58 @@ class Comparison:
     headline: list[str]
 
 
+@dataclass(frozen=True)
+class _Member:
+    run: Run
+    seed: int
+    settings: Settings  # all else that decides the result
+    derived: frozenset[str]  # the keys among them that may have been `auto`
+
+
 def gather(paths: Sequence[Path]) -> Comparison:
     """A path is a run, or a folder with runs anywhere below it."""
-    records, runs, resolved = [], [], set[str]()
-    for path in dict.fromkeys(run.resolve() for given in paths for run in _runs_in(given)):
-        run, config = api.load(path), api.stored_config(path)
-        if run.status != "finished":
-            log.warning("leaving out %s, whose status is %s", path, run.status)
-            continue
-        records.append(run.record)
-        settings = {name: value for name, value, _ in experiment.settings(config) if name != "seed"}
-        settings |= {name: digest[:8] for name, digest in run.record["inputs"].items() if name == "trace"}
-        resolved |= {name for name, _, default in experiment.settings(config) if default == "auto"}
-        runs.append((run, config.seed, settings))
+    members = list(_finished(paths))
+    records = [member.run.record for member in members]
     if not records:
         raise InputError("none of these runs has finished")
     if len(workloads := sorted({record["workload"] for record in records})) > 1:
         raise InputError(f"these are runs of different workloads: {', '.join(workloads)}")
-    # What `auto` derived may differ between seeds, so such keys count only if they alone tell two runs apart.
-    brief = [{name: value for name, value in settings.items() if name not in resolved} for _, _, settings in runs]
-    apart = len({(seed, repr(own)) for _, seed, own in runs}) > len(
-        {(run[1], repr(own)) for run, own in zip(runs, brief, strict=True)}
-    )
-    found: dict[str, tuple[dict[str, Any], dict[int, Rows]]] = {}
-    for (run, seed, full), short in zip(runs, brief, strict=True):
-        seeds = found.setdefault(repr(full if apart else short), (full if apart else short, {}))[1]
-        if seed in seeds:
-            log.warning("leaving out %s, which repeats another run", run.path)
-        seeds.setdefault(seed, run.metrics)
+    found: dict[str, tuple[Settings, dict[int, Rows]]] = {}
+    for member, settings in zip(members, _telling(members), strict=True):
+        _, seeds = found.setdefault(repr(settings), (settings, {}))
+        if member.seed in seeds:
+            log.warning("leaving out %s, which repeats another run", member.run.path)
+        else:
+            seeds[member.seed] = member.run.metrics
     labels = _labels([settings for settings, _ in found.values()])
     groups = [Group(label, list(seeds.values())) for label, (_, seeds) in zip(labels, found.values(), strict=True)]
     headline = list(dict.fromkeys(name for record in records for name in record["headline"]))
     return Comparison(groups, records[0]["unit"], headline)
+
+
+def _finished(paths: Sequence[Path]) -> Iterator[_Member]:
+    for path in dict.fromkeys(run.resolve() for given in paths for run in _runs_in(given)):
+        run = Run(path)
+        if run.status != "finished":
+            log.warning("leaving out %s, whose status is %s", path, run.status)
+            continue
+        config = folder.read_config(path)
+        keys = list(experiment.settings(config))
+        settings = {name: value for name, value, _ in keys if name != "seed"}
+        inputs = run.record["inputs"]  # a config names these files, but does not say what was in them
+        settings |= {name: inputs[name][:8] for name in inputs if name == "trace" or name.startswith("module ")}
+        yield _Member(run, config.seed, settings, frozenset(name for name, _, default in keys if default == "auto"))
+
+
+def _telling(members: Sequence[_Member]) -> list[Settings]:
+    """What `auto` derived may differ between seeds, so such keys count only if they alone tell two runs apart."""
+    full = [member.settings for member in members]
+    brief = [{name: value for name, value in one.settings.items() if name not in one.derived} for one in members]
+
+    def distinct(settings: list[Settings]) -> int:
+        return len({(member.seed, repr(own)) for member, own in zip(members, settings, strict=True)})
+
+    return full if distinct(full) > distinct(brief) else brief
 
 
 def _runs_in(path: Path) -> list[Path]:
@@ -70,7 +91,7 @@ def _runs_in(path: Path) -> list[Path]:
     return runs
 
 
-def _labels(settings: list[dict[str, Any]]) -> list[str]:
+def _labels(settings: list[Settings]) -> list[str]:
     """The keys that differ."""
     names = dict.fromkeys(name for own in settings for name in own)
     varied = [name for name in names if len({repr(own[name]) for own in settings if name in own}) > 1]

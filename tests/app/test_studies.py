@@ -110,6 +110,13 @@ def test_seeds_stay_together_where_auto_resolved_differently_and_a_bad_first_run
     assert [group.label for group in gather([Path("runs")]).groups] == [f"training.fuse={size}" for size in (1, 2, 3)]
 
 
+def test_runs_of_an_edited_module_are_not_taken_for_seeds_of_one_setting():
+    for seed, bias in enumerate((True, False)):
+        Path("edited.py").write_text(f"import torch\nmake = lambda shape, n: torch.nn.Linear(shape[0], n, {bias})")
+        run_here(fl(seed=seed, training={"rounds": 1, "model_architecture": "edited:make"}), f"runs/{seed}")
+    assert [group.label[:14] for group in gather([Path("runs")]).groups] == ["module edited="] * 2
+
+
 @pytest.mark.parametrize(
     ("varied", "message"),
     [

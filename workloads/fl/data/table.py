@@ -21,7 +21,7 @@ _WHOLE = re.compile(r"([+-]?\d+)([.,]0{1,2})?")
 
 
 def _word(row: Row, column: str) -> str:
-    """ "" for a missing value. 1, 01 and 1.0 are one name."""
+    """Empty for a missing value. 1, 01 and 1.0 are one name."""
     text = " ".join(row.cells.get(column, "").casefold().split()).removesuffix(".")
     return "" if text in MISSING else str(int(whole[1])) if (whole := _WHOLE.fullmatch(text)) else text
 
@@ -30,7 +30,7 @@ class TableFile:
     def __init__(self, path: Path, source: str, reading: Reading) -> None:
         self._reading, settings = reading, reading.table
         try:
-            header, rows = read_table(path, settings.label, MAX_BYTES)
+            header, self._rows = read_table(path, settings.label, MAX_BYTES)
         except NoHeader:
             raise ShareableInputError(
                 f"{source} has no header with the column {settings.label}; "
@@ -42,7 +42,6 @@ class TableFile:
                 raise ShareableInputError(f"{source} has no column {name}; {suggest(name, header)}")
         for name in set(settings.ignore) - set(header):  # one site may lack what another must leave out
             log.warning("%s has no column %s to ignore; %s", source, name, suggest(name, header))
-        self._rows = list(rows)
         columns = sorted(set(header) - {*roles, *settings.ignore})
         if not columns or not self._rows:
             raise ShareableInputError(f"{source} has no rows, or no column to learn from")
