@@ -3,6 +3,7 @@
 import json
 import threading
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,24 +17,40 @@ CHUNK_BYTES = 256 * 1024  # also the longest line
 
 
 @dataclass
+class _Line:
+    """Parsed only when asked for: most lines of a long log are thinned out again before that."""
+
+    place: int  # in its kind, from 1
+    data: bytes
+
+    @cached_property
+    def entry(self) -> tuple[int, str] | None:
+        """Its step and its JSON, unless it is damaged."""
+        row = _parse(self.data)
+        return (row["step"], compact(row)) if row else None
+
+
+@dataclass
 class _Kind:
     """Rows with the same number of figures. Each kind is thinned alone, so rare evaluations all stay."""
 
     count: int = 0
     stride: int = 1
-    kept: list[tuple[int, int, str]] = field(default_factory=list)  # its place in the kind, its step, its JSON
+    kept: list[_Line] = field(default_factory=list)
     last: bytes = b""
 
-    def wants(self, place: int) -> bool:
-        return place % min(self.stride, 1 << max((place // EARLY).bit_length() - 1, 0)) == 0
+    def next_wanted(self, place: int) -> int:
+        """From `place` on."""
+        return place + -place % min(self.stride, 1 << max((place // EARLY).bit_length() - 1, 0))
 
     def add(self, lines: list[bytes]) -> None:
         first, self.count, self.last = self.count + 1, self.count + len(lines), lines[-1]
         while self.count > 2 * POINTS * self.stride:
             self.stride *= 2
-            self.kept = [entry for entry in self.kept if self.wants(entry[0])]
-        chosen = ((place, _parse(line)) for place, line in enumerate(lines, first) if self.wants(place))
-        self.kept += [(place, row["step"], compact(row)) for place, row in chosen if row]
+            self.kept = [line for line in self.kept if self.next_wanted(line.place) == line.place]
+        place = first - 1
+        while (place := self.next_wanted(place + 1)) <= self.count:
+            self.kept.append(_Line(place, lines[place - first]))
 
 
 def _parse(line: bytes) -> Row:
@@ -93,7 +110,7 @@ class Curves:
 
     def _merge(self) -> None:
         lasts = sorted(filter(None, (_parse(kind.last) for kind in self._kinds.values())), key=lambda row: row["step"])
-        by_step = {step: text for kind in self._kinds.values() for _, step, text in kind.kept}
+        by_step = dict(line.entry for kind in self._kinds.values() for line in kind.kept if line.entry)
         by_step |= {row["step"]: compact(row) for row in lasts}
         self._rows = [by_step[step] for step in sorted(by_step)]
         self._latest = {name: value for row in lasts for name, value in row.items()}

@@ -120,7 +120,7 @@ class Config(Section):
 
         def follow(path: str) -> str:
             beside = (now / os.path.relpath(path, before)).resolve()
-            return str(beside) if not os.path.exists(path) and beside.exists() else path
+            return str(beside) if not Path(path).exists() and beside.exists() else path
 
         return self._with_paths(follow).edited("module_path", tuple(map(follow, self.module_path)))
 

@@ -22,9 +22,7 @@ GREETING_SECONDS = 10
 
 
 def dial(options: NodeOptions) -> grpc.aio.Channel:
-    trust, settings = options.trust, wire.CHANNEL_OPTIONS
-    if options.proxy:
-        settings = [*settings[1:], ("grpc.http_proxy", options.proxy)]
+    trust, settings = options.trust, wire.channel_options(options.proxy)
     if trust.ca is None:
         return grpc.aio.insecure_channel(str(options.address), settings)
     credentials = grpc.ssl_channel_credentials(trust.ca, trust.key, trust.cert)

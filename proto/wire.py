@@ -17,10 +17,13 @@ CLIENT_KEY = "fednode-client-bin"
 SERVER_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.so_reuseport", 0),  # or a second coordinator would silently share the port
 ]
-CHANNEL_OPTIONS: list[tuple[str, Any]] = [
-    ("grpc.enable_http_proxy", 0),  # or a user's http_proxy would capture the connection
-    ("grpc.use_local_subchannel_pool", 1),  # each attempt dials afresh, with no inherited back-off
-]
+
+
+def channel_options(proxy: str | None = None) -> list[tuple[str, Any]]:
+    return [
+        ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),  # never the environment's http_proxy
+        ("grpc.use_local_subchannel_pool", 1),  # each attempt dials afresh, with no inherited back-off
+    ]
 
 
 def heartbeat_interval(timeout: float) -> float:

@@ -164,7 +164,8 @@ def _request(
     cores: Sequence[int | None],
     gpus: int,
 ) -> "Request":
-    from fednode.clusters.request import Request, new_name, parse_memory, parse_time
+    from fednode.clusters.amounts import parse_memory, parse_time
+    from fednode.clusters.request import Request, new_name
     from fednode.core.loading import load_config
 
     loaded = load_config(config, overrides or ())

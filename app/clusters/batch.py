@@ -44,13 +44,11 @@ class Queue:
 def make_job(request: Request, queue: Queue, lead_time: int = 0) -> Path:
     """A new folder beside the run's, for the user alone. The scheduler may be `lead_time` seconds early."""
     assert request.seconds
-    if request.seconds <= queue.margin + lead_time:
-        least = queue.margin + lead_time
+    if request.seconds <= (least := queue.margin + lead_time):
         raise InputError(
             f"--time is {request.seconds} s, but the run may stop {least} s early; raise it or cut --margin"
         )
-    if request.config.hardware.device == "cuda" and not request.gpus:
-        raise InputError("hardware.device is cuda, so give --gpus")
+    request.require_gpus()
     folder = Path(f"{request.out}.jobs", new_name())
     if not str(folder).isprintable() or set(str(folder)) & set("%\\"):
         raise InputError(f"--out is {str(request.out)!r}, but a job's path cannot hold %, \\ or a control character")

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 def launch(request: Request, address: str) -> int:
     if address == "local" or "://" in address:
         raise InputError(f"--address is {address}, but should be auto or the HOST:PORT of a running Ray head")
+    request.require_gpus()
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         ray: Any = importlib.import_module("ray")

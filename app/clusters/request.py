@@ -1,7 +1,6 @@
 """What a launch asks of a cluster, and the two commands that it runs there."""
 
 import json
-import re
 import secrets
 import sys
 import time
@@ -15,9 +14,8 @@ from fednode.core.address import ANY_LOCAL_PORT, Address
 from fednode.core.config import MAX_NODES, Config
 from fednode.core.errors import InputError
 
+CONFIG = "config.json"
 PATIENCE_SECONDS = 120  # after which nodes that nobody could stop, on a machine that is cut off, end by themselves
-SECONDS = {"s": 1, "m": 60, "": 60, "h": 3600, "d": 86400}
-MEGABYTES = {"m": 1, "g": 2**10, "t": 2**20}
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,11 @@ class Request:
     def machines(self) -> int:
         return len(self.cores)
 
+    def require_gpus(self) -> None:
+        """For an engine that hides every GPU that was not asked for."""
+        if self.config.hardware.device == "cuda" and not self.gpus:
+            raise InputError("hardware.device is cuda, so give --gpus")
+
     def _check_folder(self) -> None:
         """The coordinator would refuse the same, but only after the wait in a queue."""
         folder = RunFolder(self.out)
@@ -68,11 +71,12 @@ class Request:
         wanted = self.config.nodes.count
         certain = sum(self._nodes(machine) or 1 for machine in range(self.machines))
         # The run waits for no more nodes than will come. Editing the loaded config keeps the clients it implied.
-        document = self.config.edited("nodes.count", 1 if wanted == "auto" else min(wanted, certain)).model_dump(
-            mode="json"
+        config, path = (
+            self.config.edited("nodes.count", 1 if wanted == "auto" else min(wanted, certain)),
+            folder / CONFIG,
         )
-        (folder / "config.json").write_text(json.dumps(document, indent=2) + "\n")
-        return [str(folder / "config.json"), f"--out={self.out}", f"--http={self.http}"]
+        path.write_text(json.dumps(config.model_dump(mode="json"), indent=2) + "\n")
+        return [str(path), f"--out={self.out}", f"--http={self.http}"]
 
     def node_flags(self, machine: int = 0) -> list[str]:
         """All but the coordinator's address."""
@@ -102,23 +106,3 @@ class Request:
 
 def new_name() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-
-
-def parse_time(text: str) -> int:
-    """In seconds. Two fields, as in 1:30, are refused: people and schedulers read them differently."""
-    seconds = 0
-    if plain := re.fullmatch(r"([0-9]{1,6}) ?([smhd]?)", text.lower()):
-        seconds = int(plain[1]) * SECONDS[plain[2]]
-    elif clock := re.fullmatch(r"(?:([0-9]{1,3})-)?([0-9]{1,4}):([0-5][0-9]):([0-5][0-9])", text):
-        seconds = sum(int(field) * SECONDS[unit] for field, unit in zip(clock.groups("0"), "dhms", strict=True))
-    if not seconds:
-        raise InputError(f"--time is {text!r}, but should be like 90m, 12h, 2d, 12:00:00 or 2-00:00:00")
-    return seconds
-
-
-def parse_memory(text: str) -> int:
-    """In megabytes of 2**20 bytes, as schedulers count them."""
-    size = re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]{1,2})?) ?([mgt])(?:i?b)?", text.lower())
-    if not size or float(size[1]) * MEGABYTES[size[2]] < 1:
-        raise InputError(f"--memory is {text!r}, but should be a size with its unit, like 500M or 16G")
-    return round(float(size[1]) * MEGABYTES[size[2]])

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 from examples import fl, result_bytes, run_here, tally
 
-from fednode.clusters import batch, pbs
-from fednode.clusters.request import Request, parse_memory, parse_time
+from fednode.clusters import batch, pbs, ray
+from fednode.clusters.amounts import parse_memory, parse_time
+from fednode.clusters.request import Request
 from fednode.clusters.ssh import read_hosts
 from fednode.core.address import ANY_LOCAL_PORT
 from fednode.core.errors import InputError
@@ -64,10 +65,13 @@ def test_times_and_sizes_are_read_or_refused():
 
 def test_a_job_that_cannot_work_is_refused_before_it_queues():
     run_here(tally(steps=1), "taken")
+    on_gpu = tally(hardware={"device": "cuda"})
     for attempt, reason in (
         (lambda: asking(tally(seed=1), "taken"), "holds another experiment"),
         (lambda: asking(tally(hardware={"num_threads": 4}), cores=[8, 2]), "needs 4 cores"),
         (lambda: asking(tally(), gpus=1), "hardware.device is cpu"),
+        (lambda: batch.make_job(asking(on_gpu), QUEUE), "give --gpus"),
+        (lambda: ray.launch(asking(on_gpu), "auto"), "give --gpus"),
         (lambda: batch.make_job(asking(tally(), seconds=100), QUEUE), "cut --margin"),
         (lambda: batch.make_job(asking(tally(), "run-%j"), QUEUE), "cannot hold %"),
         (lambda: batch.Queue("short\necho oops", None, 120), "--partition"),

@@ -26,7 +26,7 @@ def test_a_wrong_token_or_protocol_is_told_to_both_sides_and_the_token_is_never_
     wrong = processes.start("node", "--connect", address, env={"FEDNODE_TOKEN": "guess"})
     assert "wrong or missing token" in wrong.ends(2)
     coordinator.says("turned away a node from 127.0.0.1: wrong or missing token")
-    with grpc.insecure_channel(address, wire.CHANNEL_OPTIONS) as channel:
+    with grpc.insecure_channel(address, wire.channel_options()) as channel:
         stub = fleet_pb2_grpc.FleetStub(channel)
         hello = pb.Frame(hello=pb.Hello(protocol=99, name="future"))
         (answer,) = stub.Join(iter([hello]), metadata=[(wire.TOKEN_KEY, SECRET.encode())])

@@ -89,7 +89,6 @@ class BuildArgs(Record):
 class Profile(Record):
     weight_bytes: int
     activation_bytes: int  # per sample
-    has_batch_norm: bool
     unfused_because: str
     tensors: dict[str, tuple[str, tuple[int, ...]]] = {}  # noqa: RUF012  # the type and shape, by `state_dict` name
     tied: dict[str, str] = {}  # noqa: RUF012  # further names of those tensors

@@ -153,7 +153,7 @@ def _model_spec(census: Census, earlier: Mapping[str, Any]) -> m.ModelSpec:
 
 def _check_model(training: Training, profile: m.Profile) -> None:
     name = training.model_architecture
-    if profile.has_batch_norm and training.batch_size == 1:
+    if profile.batch_norms and training.batch_size == 1:
         raise InputError(f"training.batch_size is 1, but {name} has batch norm, which needs two samples")
     if profile.unfused_because:
         if training.activation_checkpointing:

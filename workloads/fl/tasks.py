@@ -74,7 +74,6 @@ def probe(args: m.BuildArgs, context: Context) -> m.Profile:
         batch_norms=tuple(network.batch_norms),
         weight_bytes=sum(tensor.nbytes for tensor in network.tensors.values()),
         activation_bytes=per_sample,
-        has_batch_norm=network.has_batch_norm,
         unfused_because=network.unfused_because,
     )
 

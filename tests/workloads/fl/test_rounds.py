@@ -174,7 +174,7 @@ def test_an_update_of_the_wrong_shape_or_type_is_refused(change, message):
 
 
 def test_an_auto_group_leaves_a_cpu_round_four_tasks_and_fits_a_small_gpu():
-    small = Profile(weight_bytes=81_352, activation_bytes=90_000, has_batch_norm=False, unfused_because="")
+    small = Profile(weight_bytes=81_352, activation_bytes=90_000, unfused_because="")
     for clients in range(1, 300):
         assert math.ceil(clients / grouping.auto_group(small, clients, 10, "cpu")) >= min(4, clients)
     assert grouping.auto_group(small, 100, 10, "cuda") == 100
