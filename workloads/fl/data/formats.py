@@ -1,22 +1,28 @@
 """The original file formats of the public data sets. Each raises ValueError for a damaged file."""
 
 import gzip
+import math
 import tarfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+MAX_IDX_BYTES = 2**31
 CIFAR_PIXELS = 3 * 32 * 32
 
 
 def read_idx(path: Path) -> np.ndarray:
     """MNIST's format: the bytes 0, 0, 8, the number of dimensions, their big-endian sizes, the values."""
-    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    if data[:3] != b"\0\0\x08" or len(data) < 4:
-        raise ValueError("it is not an IDX file of bytes")
-    shape = np.frombuffer(data, ">u4", count=data[3], offset=4)
-    return np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape.tolist())
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        start = file.read(4)
+        if start[:3] != b"\0\0\x08" or len(start) < 4:
+            raise ValueError("it is not an IDX file of bytes")
+        shape = np.frombuffer(file.read(4 * start[3]), ">u4", count=start[3]).tolist()
+        if (size := math.prod(shape)) > MAX_IDX_BYTES:
+            raise ValueError(f"it claims to hold {size:,} values")
+        # In one piece of known size: the allocator would keep the parts of a growing one for the whole run.
+        return np.frombuffer(file.read(size + 1), np.uint8).reshape(shape)
 
 
 def read_archive(path: Path, wanted: Iterable[str]) -> dict[str, bytes]:
