@@ -2,11 +2,14 @@
 
 import platform
 from collections.abc import Iterable, Mapping
-from importlib.metadata import version
+from functools import cache
+from importlib import metadata
 
 import numpy as np
 
 Numerics = dict[str, str]
+
+version = cache(metadata.version)  # which searches every installed package
 
 
 def describe(libraries: Iterable[str] = ()) -> Numerics:

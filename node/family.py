@@ -1,7 +1,5 @@
 """Several nodes on one machine, forked from one parent that restarts them."""
 
-import gc
-import importlib
 import logging
 import multiprocessing
 import multiprocessing.connection
@@ -14,8 +12,10 @@ from dataclasses import replace
 from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
 
+from fednode.core.contract import Workload
 from fednode.core.errors import INTERRUPTED, FednodeError, InputError, RunError
 from fednode.node.options import NodeOptions
+from fednode.node.preloading import preload
 from fednode.node.process import run_node
 
 log = logging.getLogger(__name__)
@@ -25,18 +25,14 @@ PARTING_SECONDS = 2
 _GAVE_UP = 3  # a child's exit status once its patience has run out
 
 
-def run_family(options: NodeOptions, count: int, preload: str, *, owned: bool) -> int:
+def run_family(options: NodeOptions, count: int, owned_by: Workload | None = None) -> int:
     """Returns the exit status.
 
-    `preload` is imported before forking, and its `warm_up` called if it has one, so that the nodes share
-    the pages of both. An `owned` family ends when its standard input closes, and signals a node for each
-    line `NAME NUMBER` that it reads there.
+    A family that is `owned_by` a run of some workload ends when its standard input closes, and signals
+    a node for each line `NAME NUMBER` that it reads there.
     """
-    gc.disable()  # it would spend a fifth of the import looking at modules
-    getattr(importlib.import_module(preload), "warm_up", lambda: None)()
-    gc.freeze()  # or each child's collector would write to every shared object
-    gc.enable()
-    family = _Family(options, owned)
+    preload(owned_by)
+    family = _Family(options, owned=owned_by is not None)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:

@@ -58,10 +58,8 @@ def node(
     )
     if owned_by:
         logging.getLogger("fednode.node").setLevel(logging.WARNING)
-        family.leave(family.run_family(options, processes, registry.find(owned_by).tasks, owned=True))
-    family.leave(
-        process.run_node(options) if processes == 1 else family.run_family(options, processes, "torch", owned=False)
-    )
+        family.leave(family.run_family(options, processes, registry.find(owned_by)))
+    family.leave(process.run_node(options) if processes == 1 else family.run_family(options, processes))
 
 
 def _count(text: str, device: str | None) -> int:

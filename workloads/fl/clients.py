@@ -59,7 +59,8 @@ def train_loaded(args: Assignment, learner: Learner, feed: Feed, context: Contex
     """Returns [steps, clients]: the samples that each trained on."""
     local, device, network = args.local, context.device, network_for(args.model, context)
     shuffles = [seeds.generator(args.seed, "shuffle", args.round, client) for client in args.clients]
-    noise_seeds = [seeds.derive(args.seed, "dropout", args.round, client) for client in args.clients]
+    drawing = args.clients if network.noise else args.clients[:1]  # an unfused model takes the first seed
+    noise_seeds = [seeds.derive(args.seed, "dropout", args.round, client) for client in drawing]
     generators = [torch.Generator(device).manual_seed(seed) for seed in noise_seeds if network.noise]
     table = timetable(feed.holdings, shuffles, local, smallest=2 if network.has_batch_norm else 1)
 
