@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from fednode.core.errors import InputError, suggest
+from fednode.core.errors import InputError, ShareableInputError, suggest
 
 _REFERENCE = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*")
 
@@ -49,6 +50,15 @@ def function_in(module: ModuleType, name: str) -> Callable[..., Any]:
         own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
         raise InputError(f"{module.__file__} has no function {name}; {suggest(name, own)}")
     return function
+
+
+def check_signature(function: Callable[..., Any], reference: str, positional: Iterable[str], *keywords: str) -> None:
+    """The names of the positional arguments serve only the message."""
+    names = list(positional)
+    try:
+        inspect.signature(function).bind(*names, **dict.fromkeys(keywords))
+    except TypeError:
+        raise ShareableInputError(f"{reference} should take the arguments ({', '.join([*names, *keywords])})") from None
 
 
 def load(reference: str, folders: Sequence[str]) -> Callable[..., Any]:

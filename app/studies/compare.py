@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from fednode.core import files
 from fednode.core.errors import InputError
@@ -52,13 +53,14 @@ def _plot(comparison: Comparison, axis: str, label: str, target: float | None) -
         places = np.unique(np.concatenate(curves)[:, 0].clip(min(low, high), max(low, high)))
         values = np.array([np.interp(places, *curve.T) for curve in curves])
         mean, spread = values.mean(0), values.std(0, ddof=len(curves) > 1)
-        style = {"linestyle": LINES[index // 10 % len(LINES)], "marker": "o" if len(places) < 3 else ""}
-        axes.plot(places, mean, label=" " + group.label.replace("$", r"\$")[:110], color=f"C{index % 10}")[0].update(
-            style
-        )
-        axes.fill_between(places, mean - spread, mean + spread, color=f"C{index % 10}", alpha=0.15, linewidth=0)
+        colour, line, marker = f"C{index % 10}", LINES[index // 10 % len(LINES)], "o" if len(places) < 3 else ""
+        title = " " + group.label.replace("$", r"\$")[:110]  # a legend would skip one that starts with _
+        axes.plot(places, mean, label=title, color=colour, linestyle=line, marker=marker)
+        axes.fill_between(places, mean - spread, mean + spread, color=colour, alpha=0.15, linewidth=0)
     if target is not None:
-        axes.axhline(target, color="grey", linewidth=0.8)
+        axes.axhline(target, color="grey", linewidth=0.8, linestyle="--", label=" target")
+    if axis == "total_bytes":
+        axes.xaxis.set_major_formatter(EngFormatter("B"))
     if name.startswith("exploitability"):
         axes.set(xscale="log", yscale="log")
     axes.set(xlabel=label, ylabel=name.replace("_", " "))

@@ -1,7 +1,6 @@
 """Making a model on a node, and checking that it fits the data."""
 
 import copy
-import inspect
 import re
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from fednode.core.contract import Context
 from fednode.core.errors import ShareableInputError
-from fednode.core.modules import is_reference
+from fednode.core.modules import check_signature, is_reference
 from fednode.workloads.fl import models
 from fednode.workloads.fl.messages import ModelSpec
 from fednode.workloads.fl.roles import matching
@@ -23,10 +22,7 @@ _ABOUT_SHAPES = re.compile(r"shape|size|dimension|channels|expected .*input", re
 def call_users(context: Context, reference: str, **arguments: Any) -> Any:
     """The arguments go by position; their names are for the message."""
     function = context.load(reference)
-    try:
-        inspect.signature(function).bind(*arguments)
-    except TypeError:
-        raise ShareableInputError(f"{reference} should take the arguments ({', '.join(arguments)})") from None
+    check_signature(function, reference, arguments)
     return function(*arguments.values())
 
 

@@ -1,6 +1,5 @@
 """A choice that names a user's function."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -17,12 +16,7 @@ class OwnFunction(OwnChoice):
 
     def function(self, folders: Sequence[str], *arguments: str) -> Callable[..., Any]:
         found = modules.load(self.name, folders)
-        try:
-            inspect.signature(found).bind(*arguments, **self.kwargs)
-        except TypeError:
-            raise InputError(
-                f"{self.name} should take the arguments ({', '.join([*arguments, *self.kwargs])})"
-            ) from None
+        modules.check_signature(found, self.name, arguments, *self.kwargs)
         return partial(found, **self.kwargs)
 
     def settle(self, state: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from fednode.workloads.fl import messages as m
 from fednode.workloads.fl.census import Census, take_census
 from fednode.workloads.fl.config import FLConfig, Synthetic, Training
 from fednode.workloads.fl.data import layout
+from fednode.workloads.fl.data.reading import Vocabulary
 from fednode.workloads.fl.driver import FederatedDriver
 from fednode.workloads.fl.own import OwnFunction
 from fednode.workloads.fl.privacy import Accountant
@@ -23,7 +24,8 @@ from fednode.workloads.fl.roles import Roles, roles_of
 from fednode.workloads.fl.saved import saved_weights
 from fednode.workloads.fl.strategies.averaging import FedProx
 from fednode.workloads.fl.study import Study
-from fednode.workloads.fl.traces import Trace, read_trace
+from fednode.workloads.fl.trace_file import read_trace
+from fednode.workloads.fl.traces import Trace
 from fednode.workloads.fl.world import World
 from fednode.workloads.nets.settings import Descent
 
@@ -48,9 +50,7 @@ async def prepare(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
     profile = await fleet.call(Task("probe", m.BuildArgs(model=model, seed=config.seed), "the model"), m.Profile)
     _check_model(training, profile)
     roles = roles_of(config, profile)
-    if columns := census.vocabulary.columns:
-        inputs_named = (f"{name} (one of {len(kinds)})" if kinds else name for name, kinds in columns)
-        log.info("the model's inputs are the columns %.1000s", ", ".join(inputs_named))
+    _log_names(census.vocabulary)
     saved = saved_weights(Path(training.initial_weights), profile) if training.initial_weights else {}
     synthetic = isinstance(training.dataset, Synthetic)  # then all clients are alike, and may be many
     largest = int(population.sizes(np.arange(1 if synthetic else config.client_count)).max())
@@ -90,7 +90,7 @@ async def prepare(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
         "train_loss",
         *["epsilon"] * bool(accountant),
     )
-    from_images = bool(census.vocabulary.classes and not columns and not config.private)
+    from_images = bool(census.vocabulary.classes and not census.vocabulary.columns and not config.private)
     plan = Plan(
         config,
         training.rounds,
@@ -104,6 +104,14 @@ async def prepare(config: FLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
         libraries=("pillow",) if from_images else (),
     )
     return FederatedDriver(plan, study, horizon, saved, accountant)
+
+
+def _log_names(vocabulary: Vocabulary) -> None:
+    """A stray column, or a misspelt label that became a class, can be seen only here."""
+    if columns := [f"{name} (one of {len(kinds)})" if kinds else name for name, kinds in vocabulary.columns]:
+        log.info("the model's inputs are the columns %.1000s", ", ".join(columns))
+    if vocabulary.classes:
+        log.info("the %d classes are %.1000s", len(vocabulary.classes), ", ".join(map(repr, vocabulary.classes)))
 
 
 def _accountant(config: FLConfig, fleet: Fleet) -> Accountant | None:

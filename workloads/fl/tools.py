@@ -22,6 +22,7 @@ from fednode.workloads.fl.populations import Synthesised
 log = logging.getLogger(__name__)
 
 BATCH = 256
+EXPORTED = ("architecture", "norm", "shape", "classes", "mean", "std", "target", "fill_missing")
 
 
 def evaluate(run: Finished, data: Path | None = None) -> Metrics:
@@ -86,7 +87,7 @@ def _test_samples(run: Finished, config: FLConfig, model: m.ModelSpec, data: Pat
 def export(run: Finished, out: Path | None = None) -> Path:
     """A folder with the weights, and all that is needed to turn a raw sample into the model's input."""
     model, vocabulary = run.inputs["model"], Vocabulary.model_validate(run.inputs["vocabulary"])
-    described = {name: model[name] for name in ("architecture", "norm", "shape", "classes", "mean", "std", "target")}
+    described = {name: model[name] for name in EXPORTED}
     described |= {"class_names": vocabulary.classes, "features": vocabulary.features}
     folder = out or run.path / "export"
     folder.mkdir(parents=True, exist_ok=True)

@@ -87,6 +87,10 @@ def test_a_cut_off_or_missing_file_is_named(tmp_path):
     write_mnist(tmp_path / "d", pack=lambda data: gzip.compress(data[:-1]))
     with pytest.raises(InputError, match=r"train-images-idx3-ubyte\.gz is damaged"):
         datasets.load("mnist", str(tmp_path / "d"))
+    for folder, damage in {"long": lambda data: data + b"x", "huge": lambda data: data[:4] + b"\xff" * 12}.items():
+        write_mnist(tmp_path / folder, pack=damage, ending="")
+        with pytest.raises(InputError, match="train-images-idx3-ubyte is damaged"):
+            datasets.load("mnist", str(tmp_path / folder))
     with pytest.raises(InputError, match=r"has no cifar-10-binary\.tar\.gz"):
         datasets.load("cifar10", str(tmp_path))
 

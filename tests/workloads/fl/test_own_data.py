@@ -94,7 +94,15 @@ def test_a_table_with_clients_gives_figures_a_best_model_a_chart_and_an_export()
     )
     assert described["features"] == [["age", ""], ["colour", "blue"], ["colour", "red"], ["dose", ""]]
     scores = weight @ ((np.array([70, 1, 0, 2000]) - described["mean"]) / described["std"]) + bias
-    assert described["class_names"][scores.argmax()] == "old"
+    assert described["class_names"][scores.argmax()] == "old" and described["fill_missing"] is False
+
+
+def test_a_misspelt_label_shows_in_the_log(caplog):
+    patients("data.csv")
+    Path("data.csv").write_text(Path("data.csv").read_text() + "50,1,red,east,160000,oldd\n")
+    with caplog.at_level("INFO", "fednode"):
+        run_here(on_table({"ignore": "cost"}, training={"rounds": 1}))
+    assert "the 3 classes are 'old', 'oldd', 'young'" in caplog.text
 
 
 def test_regression_with_gaps_and_a_loss_of_ones_own():

@@ -7,7 +7,8 @@ from examples import fl, history, result_bytes, run_here
 
 from fednode.core.errors import InputError
 from fednode.core.loading import load_config
-from fednode.workloads.fl.traces import Trace, read_trace
+from fednode.workloads.fl.trace_file import read_trace
+from fednode.workloads.fl.traces import Trace
 from fednode.workloads.fl.world import World
 
 FOUR = np.arange(4)
