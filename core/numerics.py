@@ -2,14 +2,11 @@
 
 import platform
 from collections.abc import Iterable, Mapping
-from functools import cache
-from importlib import metadata
+from importlib.metadata import version
 
 import numpy as np
 
 Numerics = dict[str, str]
-
-version = cache(metadata.version)  # which searches every installed package
 
 
 def describe(libraries: Iterable[str] = ()) -> Numerics:
