@@ -1,4 +1,4 @@
-"""Narde's move generation beside plain Python, and a search beside its network calls. docs/narde.md gives the method."""
+"""Narde's moves beside plain Python, and a search beside its network calls. docs/narde.md gives the method."""
 
 import argparse
 import time
@@ -10,6 +10,7 @@ import torch
 from measure import print_table
 from plain_narde import first_steps
 
+import fednode
 from fednode.workloads.muzero import messages as m
 from fednode.workloads.muzero.agent import LearnedModel
 from fednode.workloads.muzero.config import SIZES, Search
@@ -19,8 +20,6 @@ from fednode.workloads.muzero.networks import Networks, build, shapes_of
 from fednode.workloads.muzero.operations import typical_positions
 from fednode.workloads.muzero.search import search
 from fednode.workloads.nets.threads import threads
-
-import fednode
 
 POSITIONS, GAMES = 2000, 256
 

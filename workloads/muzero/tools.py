@@ -1,11 +1,12 @@
 """`fednode eval` and `fednode play` for a trained agent."""
 
+import math
 import re
 
 import numpy as np
 
 from fednode.core.errors import InputError
-from fednode.core.finished import Finished, mean_with_interval
+from fednode.core.finished import Finished
 from fednode.workloads.muzero import messages as m
 from fednode.workloads.muzero.agent import Agent
 from fednode.workloads.muzero.config import MuZeroConfig
@@ -34,11 +35,18 @@ def evaluate(run: Finished, episodes: int | None = None, against: Finished | Non
     for name, opponent in opponents.items():
         parts = matches(config, _acting(run).weights, opponent)
         points = [score for args in parts for score in match(args, run.context).values]
-        wins = mean_with_interval("wins", [score > 0 for score in points])
-        figures[f"wins_against_{name}"] = wins.pop("mean_wins")
-        figures |= {f"{end}_against_{name}": min(1.0, max(0.0, value)) for end, value in wins.items()}
-        figures[f"points_against_{name}"] = sum(points) / len(points)
+        wins = sum(score > 0 for score in points) / len(points)
+        low, high = wilson_interval(wins, len(points))
+        found = {"wins": wins, "interval_low": low, "interval_high": high, "points": sum(points) / len(points)}
+        figures |= {f"{figure}_against_{name}": value for figure, value in found.items()}
     return figures
+
+
+def wilson_interval(share: float, games: int) -> tuple[float, float]:
+    """At 95 %. Unlike an interval from the deviation, it keeps a width when every game is won."""
+    pull = 1.96**2 / games
+    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)
 
 
 def play(run: Finished) -> None:

@@ -8,6 +8,7 @@ from processes import steps_done
 import fednode
 from fednode.core.errors import InputError
 from fednode.using import use
+from fednode.workloads.muzero.tools import wilson_interval
 
 RUN = Path("run")
 
@@ -53,6 +54,11 @@ def test_eval_plays_both_simple_players_or_another_run():
     for name in ("wins_against_random", "wins_against_heuristic"):
         assert figures[name] == run.metrics[-1][name]
     assert use("evaluate", RUN, episodes=6, against=RUN)["episodes"] == 6
+
+
+def test_the_interval_of_a_share_of_wins():
+    assert wilson_interval(1, 10) == pytest.approx((0.7225, 1), abs=1e-4)
+    assert wilson_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
 
 
 def test_a_person_plays_a_whole_game(monkeypatch, capsys):

@@ -8,16 +8,29 @@ whether a third and a fourth are left, whether 1 and 2 checkers may leave the he
 import numpy as np
 from numba import njit
 
-from fednode.workloads.muzero.narde.position import ACTIONS, CHECKERS, DICE, FROM_HEAD, HOME, MOVING, OVER, PASS, POINTS, STAGE
+from fednode.workloads.muzero.narde.position import (
+    ACTIONS,
+    CHECKERS,
+    DICE,
+    FROM_HEAD,
+    HOME,
+    MOVING,
+    OVER,
+    PASS,
+    POINTS,
+    STAGE,
+)
 
 _TOTALS = 2 * 4 * POINTS
 _DICE = _TOTALS + 2 * 3
 FEATURES = _DICE + 2 * 6 + 5
 
-# [ACTIONS, columns]. A step has its point, its die and where it ends, which it shares with others; the rest a column each.
+# [ACTIONS, columns]. Steps share columns for their point, die and end; a pass and each roll have their own.
 _FROM, _DIE = np.divmod(np.arange(PASS), 6)
 _STEPS = np.hstack([np.eye(POINTS)[_FROM], np.eye(6)[_DIE], np.eye(POINTS + 1)[(_FROM - _DIE).clip(0)]])
-ACTION_FEATURES = np.hstack([np.pad(_STEPS, ((0, ACTIONS - PASS), (0, 0))), np.eye(ACTIONS)[:, PASS:]], dtype=np.float32)
+ACTION_FEATURES = np.hstack(
+    [np.pad(_STEPS, ((0, ACTIONS - PASS), (0, 0))), np.eye(ACTIONS)[:, PASS:]], dtype=np.float32
+)
 
 
 @njit(nogil=True, cache=True)

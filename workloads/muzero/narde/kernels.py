@@ -81,7 +81,6 @@ def _shift(row: Array, point: int, die: int, checkers: int) -> None:
 def _one_deeper(further: Reach) -> Reach:
     """A chain of functions stands in for recursion, which numba cannot cache."""
 
-    @_inner
     def reach(row: Array, own: int, other: int, die: int, left: int, from_head: int) -> int:
         """How many of `left` equal dice can be played. A win counts as all of them."""
         if own == 0 or left == 0:
@@ -97,7 +96,8 @@ def _one_deeper(further: Reach) -> Reach:
                 _shift(row, point, die, -1)
         return best
 
-    return reach
+    reach.__qualname__ = f"{further.__qualname__}_deeper"  # cached code is linked by name
+    return _inner(reach)
 
 
 @_inner
