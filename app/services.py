@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterator
+import socket
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+EVERY_INTERFACE = ("0.0.0.0", "::")
+
 
 @contextmanager
 def serving_http(start: Coroutine[Any, Any, "Started"], *, metrics: bool = True) -> Iterator[Address]:
@@ -41,7 +44,17 @@ def serving_http(start: Coroutine[Any, Any, "Started"], *, metrics: bool = True)
 
 def page_address(bound: Address) -> str:
     """What to open in a browser on this machine, which refuses an address that means "all"."""
-    return f"http://{Address('localhost', bound.port) if bound.host in ('0.0.0.0', '::') else bound}/"
+    return f"http://{Address('localhost', bound.port) if bound.host in EVERY_INTERFACE else bound}/"
+
+
+def joining(bound: Address, trust: Trust, modules: Iterable[str]) -> str:
+    """A node's command, with FILE where it needs one of its own."""
+    dialled = Address(socket.gethostname(), bound.port) if bound.host in EVERY_INTERFACE else bound
+    words = [f"fednode node --connect {dialled}", *(f"--allow {module}" for module in modules)]
+    words += ["--token-file FILE"] if trust.token or trust.client_tokens else []
+    words += ["--tls-ca FILE"] if trust.cert else []
+    words += ["--tls-cert FILE --tls-key FILE"] if trust.ca else []
+    return " ".join(words)
 
 
 class Services:
@@ -58,7 +71,7 @@ class Services:
     def listen(self, address: Address, trust: Trust, start_with: int) -> Workers:
         hub, bound = self._serve_grpc(address, trust, start_with, local=False)
         hub.quiet_start = bool(self._config.turns_away(""))  # then it is clients that are counted
-        log.info("nodes join with: fednode node --connect %s", bound)
+        log.info("nodes join with: %s", joining(bound, trust, self._modules))
         self._tasks.append(self._thread.spawn(hub.keep_time()))
         return hub
 

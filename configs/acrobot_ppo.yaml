@@ -1,3 +1,4 @@
+# PPO on Acrobot.
 workload: rl
 env: {id: Acrobot-v1, num_envs: 16, shards: 2}
 training:

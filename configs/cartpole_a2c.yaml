@@ -1,3 +1,4 @@
+# A2C on CartPole.
 workload: rl
 env: {id: CartPole-v1, num_envs: 32}
 training:

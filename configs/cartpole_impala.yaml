@@ -1,3 +1,4 @@
+# IMPALA on CartPole.
 workload: rl
 env: {id: CartPole-v1, num_envs: 32, shards: 2}
 training:

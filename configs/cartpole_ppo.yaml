@@ -1,3 +1,4 @@
+# PPO on CartPole.
 workload: rl
 env: {id: CartPole-v1, num_envs: 8}
 training:

@@ -1,3 +1,4 @@
+# PPO on Pendulum, whose actions are continuous.
 workload: rl
 env: {id: Pendulum-v1, num_envs: 16, shards: 2}
 training:

@@ -4,6 +4,7 @@ import logging
 import shlex
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,173 +12,142 @@ import typer
 from typer import Option
 
 from fednode.cli import flags
+from fednode.cli.groups import grouped
 from fednode.core.address import Address
 
 if TYPE_CHECKING:
+    from fednode.clusters.batch import Queue
     from fednode.clusters.request import Request
 
 log = logging.getLogger(__name__)
 
-commands = typer.Typer(no_args_is_help=True, help="Start a coordinator and nodes on a cluster.")
-
 Partition = Annotated[str | None, Option("--partition", "--queue", metavar="NAME", help="Where the job queues.")]
-Account = Annotated[str | None, Option(metavar="NAME", help="Who is charged.")]
 JobTime = Annotated[
     str, Option(metavar="LIMIT", help="Of each job, such as 90m or 12:00:00. The run goes on in the next.")
 ]
 RunTime = Annotated[str | None, Option(metavar="LIMIT", help="Stop with a checkpoint after this long, such as 90m.")]
 Margin = Annotated[int, Option(metavar="SECONDS", min=1, max=65535, help="Checkpoint this long before the limit.")]
-Machines = Annotated[int, Option(metavar="N", min=1, max=4096, help="How many machines run nodes.")]
-Cores = Annotated[int, Option(metavar="N", min=1, help="Cores on each machine, which its nodes fill.")]
-Gpus = Annotated[int, Option(metavar="N", min=0, help="GPUs on each machine; each gets a node.")]
-Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory on each machine, such as 16G.")]
 Setup = Annotated[list[str] | None, Option(metavar="LINE", help="A line of bash to run first; may be repeated.")]
 Python = Annotated[str | None, Option(metavar="PATH", help="The machines' Python with fednode. Default: this one.")]
 Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where the coordinator listens, behind a token.")]
 
-ANY_PORT = "0.0.0.0:0"
+
+@dataclass(frozen=True)
+class Common:
+    config: flags.ConfigFile
+    overrides: flags.Overrides = None
+    out: flags.Out = None
+    setup: Setup = None
+    python: Python = None
+    listen: Listen = "0.0.0.0:0"
+    http: flags.Http = flags.ANY_LOCAL_PORT
+
+    def request(
+        self, time: str | None, cores: Sequence[int | None], gpus: int = 0, memory: str | None = None
+    ) -> "Request":
+        from fednode.clusters.request import Request, new_name, parse_memory, parse_time
+        from fednode.core.loading import load_config
+
+        loaded = load_config(self.config, self.overrides or ())
+        return Request(
+            config=loaded,
+            out=(self.out or Path("runs", f"{loaded.workload}-{new_name()}")).resolve(),
+            listen=Address.parse(self.listen, "--listen"),
+            http=Address.parse(self.http, "--http"),
+            megabytes=None if memory is None else parse_memory(memory),
+            seconds=None if time is None else parse_time(time),
+            setup=self.setup or (),
+            python=self.python or sys.executable,
+            cores=cores,
+            gpus=gpus,
+        )
 
 
-@commands.command("slurm")
+@dataclass(frozen=True)
+class Size:
+    machines: Annotated[int, Option(metavar="N", min=1, max=4096, help="How many machines run nodes.")] = 1
+    cores: Annotated[int, Option(metavar="N", min=1, help="Cores on each machine, which its nodes fill.")] = 1
+    gpus: Annotated[int, Option(metavar="N", min=0, help="GPUs on each machine; each gets a node.")] = 0
+    memory: Annotated[str | None, Option(metavar="SIZE", help="Memory on each machine, such as 16G.")] = None
+
+    def request(self, common: Common, time: str | None) -> "Request":
+        return common.request(time, [self.cores] * self.machines, self.gpus, self.memory)
+
+
+@dataclass(frozen=True)
+class Job:
+    partition: Partition = None
+    account: Annotated[str | None, Option(metavar="NAME", help="Who is charged.")] = None
+    time: JobTime = "1h"
+    margin: Margin = 120
+
+    def queue(self) -> "Queue":
+        from fednode.clusters.batch import Queue
+
+        return Queue(self.partition, self.account, self.margin)
+
+
+@grouped
 def on_slurm(
-    config: flags.ConfigFile,
-    overrides: flags.Overrides = None,
-    out: flags.Out = None,
-    partition: Partition = None,
-    account: Account = None,
-    time: JobTime = "1h",
-    margin: Margin = 120,
-    machines: Machines = 1,
-    cores: Cores = 1,
-    gpus: Gpus = 0,
-    memory: Memory = None,
-    setup: Setup = None,
-    python: Python = None,
-    listen: Listen = ANY_PORT,
-    http: flags.Http = flags.ANY_LOCAL_PORT,
+    job: Job,
+    size: Size,
+    common: Common,
     detach: Annotated[bool, Option("--detach", help="Print the job's number and return.")] = False,
 ) -> None:
     """Submit a Slurm job that requeues itself until the run has finished, and follow it."""
-    from fednode.clusters import batch, slurm
+    from fednode.clusters import slurm
 
-    request = _request(config, overrides, out, time, memory, setup, python, listen, http, [cores] * machines, gpus)
-    raise typer.Exit(slurm.launch(request, batch.Queue(partition, account, margin), detach))
+    raise typer.Exit(slurm.launch(size.request(common, job.time), job.queue(), detach))
 
 
-@commands.command("pbs")
-def on_pbs(
-    config: flags.ConfigFile,
-    overrides: flags.Overrides = None,
-    out: flags.Out = None,
-    partition: Partition = None,
-    account: Account = None,
-    time: JobTime = "1h",
-    margin: Margin = 120,
-    machines: Machines = 1,
-    cores: Cores = 1,
-    gpus: Gpus = 0,
-    memory: Memory = None,
-    setup: Setup = None,
-    python: Python = None,
-    listen: Listen = ANY_PORT,
-    http: flags.Http = flags.ANY_LOCAL_PORT,
-) -> None:
+@grouped
+def on_pbs(job: Job, size: Size, common: Common) -> None:
     """Write a PBS job script, and print its path."""
-    from fednode.clusters import batch, pbs
+    from fednode.clusters import pbs
 
-    request = _request(config, overrides, out, time, memory, setup, python, listen, http, [cores] * machines, gpus)
-    script = pbs.write_job(request, batch.Queue(partition, account, margin))
+    script = pbs.write_job(size.request(common, job.time), job.queue())
     log.info("submit it with: qsub %s", shlex.quote(str(script)))
     print(script)
 
 
-@commands.command("ray")
+@grouped
 def on_ray(
-    config: flags.ConfigFile,
-    overrides: flags.Overrides = None,
-    out: flags.Out = None,
+    *,
     address: Annotated[str, Option(metavar="auto|HOST:PORT", help="The head of this machine's cluster.")] = "auto",
     time: RunTime = None,
-    machines: Machines = 1,
-    cores: Cores = 1,
-    gpus: Gpus = 0,
-    memory: Memory = None,
-    setup: Setup = None,
-    python: Python = None,
-    listen: Listen = ANY_PORT,
-    http: flags.Http = flags.ANY_LOCAL_PORT,
+    size: Size,
+    common: Common,
 ) -> None:
     """Run a coordinator here, and nodes on a running Ray cluster."""
     from fednode.clusters import ray
 
-    request = _request(config, overrides, out, time, memory, setup, python, listen, http, [cores] * machines, gpus)
-    raise typer.Exit(ray.launch(request, address))
+    raise typer.Exit(ray.launch(size.request(common, time), address))
 
 
-@commands.command("ssh")
+@grouped
 def over_ssh(
-    config: flags.ConfigFile,
+    *,
     hosts: Annotated[Path, Option(metavar="FILE", help="A `[USER@]HOST [CORES]` line for each machine.")],
-    overrides: flags.Overrides = None,
-    out: flags.Out = None,
     ssh_config: Annotated[Path | None, Option(metavar="FILE", help="Read this in place of ~/.ssh/config.")] = None,
     time: RunTime = None,
     cores: Annotated[int | None, Option(metavar="N", min=1, help="Where a line gives none. Default: all.")] = None,
-    setup: Setup = None,
-    python: Python = None,
-    listen: Listen = ANY_PORT,
-    http: flags.Http = flags.ANY_LOCAL_PORT,
+    common: Common,
 ) -> None:
     """Run a coordinator here, and nodes on machines that ssh reaches without a password."""
     from fednode.clusters import ssh
 
     listed = ssh.read_hosts(hosts)
-    each = [own or cores for own in listed.values()]
-    request = _request(config, overrides, out, time, None, setup, python, listen, http, each, 0)
+    request = common.request(time, [own or cores for own in listed.values()])
     raise typer.Exit(ssh.launch(request, list(listed), ssh_config))
 
 
-@commands.command(hidden=True)
 def slurm_machine(folder: Path) -> None:
     from fednode.clusters import slurm
 
     raise typer.Exit(slurm.take_part(folder))
 
 
-@commands.command(hidden=True)
 def pbs_machine(folder: Path, rank: int, job: str, spent: int) -> None:
     from fednode.clusters import pbs
 
     raise typer.Exit(pbs.take_part(folder, rank, job, spent))
-
-
-def _request(
-    config: Path,
-    overrides: list[str] | None,
-    out: Path | None,
-    time: str | None,
-    memory: str | None,
-    setup: list[str] | None,
-    python: str | None,
-    listen: str,
-    http: str,
-    cores: Sequence[int | None],
-    gpus: int,
-) -> "Request":
-    from fednode.clusters.amounts import parse_memory, parse_time
-    from fednode.clusters.request import Request, new_name
-    from fednode.core.loading import load_config
-
-    loaded = load_config(config, overrides or ())
-    return Request(
-        config=loaded,
-        out=(out or Path("runs", f"{loaded.workload}-{new_name()}")).resolve(),
-        listen=Address.parse(listen, "--listen"),
-        http=Address.parse(http, "--http"),
-        megabytes=None if memory is None else parse_memory(memory),
-        seconds=None if time is None else parse_time(time),
-        setup=setup or (),
-        python=python or sys.executable,
-        cores=cores,
-        gpus=gpus,
-    )

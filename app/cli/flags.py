@@ -1,11 +1,20 @@
 """The arguments and flags that several commands take."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-ConfigFile = Annotated[Path, Argument(metavar="CONFIG", help="A JSON or YAML file.")]
+from fednode import shipped
+from fednode.core import address
+
+if TYPE_CHECKING:
+    from fednode.core.trust import Trust
+
+ANY_LOCAL_PORT = str(address.ANY_LOCAL_PORT)
+
+ConfigFile = Annotated[Path, Argument(metavar="CONFIG", callback=shipped.point_out, help="A JSON or YAML file.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Edits of the config.")]
 
@@ -15,12 +24,20 @@ Listen = Annotated[str | None, Option(metavar="HOST:PORT", help="Wait for nodes 
 Http = Annotated[str, Option(metavar="HOST:PORT", help="Where to serve the dashboard, /metrics and /healthz.")]
 Stay = Annotated[bool, Option("--stay", help="Keep serving HTTP after the end, until Ctrl-C or SIGTERM.")]
 Force = Annotated[bool, Option("--force", help="Start even if the run is not expected to fit in memory.")]
-Profile = Annotated[bool, Option("--profile", help="Show where the time went, and write trace.json.")]
-
+Json = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 TokenFile = Annotated[Path | None, Option(metavar="FILE", help="The fleet's token. Default: $FEDNODE_TOKEN.")]
-ClientTokens = Annotated[Path | None, Option(metavar="FILE", help="A `NAME: TOKEN` line for each private client.")]
-TlsCert = Annotated[Path | None, Option(metavar="FILE", help="This side's certificate.")]
-TlsKey = Annotated[Path | None, Option(metavar="FILE", help="That certificate's key.")]
-TlsCa = Annotated[Path | None, Option(metavar="FILE", help="The authority that the other side must be signed by.")]
 
-ANY_LOCAL_PORT = "127.0.0.1:0"
+
+@dataclass(frozen=True)
+class Credentials:
+    token_file: TokenFile = None
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="This side's certificate.")] = None
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="That certificate's key.")] = None
+    tls_ca: Annotated[Path | None, Option(metavar="FILE", help="The authority that must have signed the other's.")] = (
+        None
+    )
+
+    def read(self, client_tokens: Path | None = None) -> "Trust":
+        from fednode.core.trust import read_trust
+
+        return read_trust(self.token_file, client_tokens, self.tls_cert, self.tls_key, self.tls_ca)

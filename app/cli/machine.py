@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
+from fednode.cli import flags
 from fednode.core.errors import InputError
 
 
-def info(as_json: Annotated[bool, Option("--json", help="For programs.")] = False) -> None:
-    """Show this machine's processor, usable cores, memory and devices."""
+def info(as_json: flags.Json = False) -> None:
+    """Show this machine's cores, memory and devices."""
     from fednode.machine import describe_machine
 
     facts = describe_machine()
@@ -23,12 +24,9 @@ def info(as_json: Annotated[bool, Option("--json", help="For programs.")] = Fals
         print(f"{name.replace('_', ' '):<18}{', '.join(value) if isinstance(value, list) else value}")
 
 
-bench = Typer(no_args_is_help=True, help="Measure this machine.", rich_markup_mode=None)
-
 ReportFolder = Annotated[Path | None, Option("--out", metavar="DIR", help="Default: a new folder under runs/.")]
 
 
-@bench.command()
 def hardware(
     out: ReportFolder = None,
     quick: Annotated[bool, Option("--quick", help="Five batch sizes, briefly.")] = False,
@@ -48,7 +46,6 @@ def hardware(
     print(report.write_report({measured.host: measured}, folder))
 
 
-@bench.command()
 def compare(
     reports: Annotated[list[Path], Argument(metavar="REPORT...", help="Folders or JSON files of `bench hardware`.")],
     out: ReportFolder = None,

@@ -3,27 +3,60 @@
 import logging
 import os
 import sys
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from fednode.cli import clusters, machine, nodes, results, runs, stress, studies, ui
+from fednode.cli import clusters, configs, holdem, machine, nodes, results, runs, stress, studies, ui
 from fednode.core.errors import FednodeError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (runs.run, runs.coordinator, nodes.node, runs.resume, runs.verify, nodes.certs, machine.info):
-    app.command()(command)
-app.command()(studies.sweep)
-app.command()(studies.compare)
-app.command("eval")(results.evaluate)
-app.command()(results.export)
-app.command()(results.play)
-app.command()(results.advise)
-app.add_typer(machine.bench, name="bench")
-app.add_typer(ui.commands)
-app.add_typer(stress.commands)
-app.add_typer(clusters.commands, name="launch")
+INTERNAL = ("slurm-machine", "pbs-machine")  # what a job's script runs on each machine
+
+
+def _group(commands: Mapping[str, Callable[..., None]], about: str) -> typer.Typer:
+    group = typer.Typer(
+        help=about, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    for name, command in commands.items():
+        group.command(name, hidden=name in INTERNAL)(command)
+    return group
+
+
+# Each command imports what it needs when it runs, so that `--help` and a node start at once.
+COMMANDS: dict[str, Callable[..., None]] = {
+    "init": configs.init,
+    "run": runs.run,
+    "resume": runs.resume,
+    "verify": runs.verify,
+    "eval": results.evaluate,
+    "export": results.export,
+    "play": results.play,
+    "advise": holdem.advise,
+    "sweep": studies.sweep,
+    "compare": studies.compare,
+    "ui": ui.ui,
+    "coordinator": runs.coordinator,
+    "node": nodes.node,
+    "certs": nodes.certs,
+    "stress": stress.stress,
+    "schema": configs.schema,
+    "info": machine.info,
+}
+BENCH: dict[str, Callable[..., None]] = {"hardware": machine.hardware, "compare": machine.compare}
+LAUNCH: dict[str, Callable[..., None]] = {
+    "slurm": clusters.on_slurm,
+    "pbs": clusters.on_pbs,
+    "ray": clusters.on_ray,
+    "ssh": clusters.over_ssh,
+    "slurm-machine": clusters.slurm_machine,
+    "pbs-machine": clusters.pbs_machine,
+}
+
+app = _group(COMMANDS, "A federated node simulator: one config, one result, on one node or fifty.")
+app.add_typer(_group(BENCH, "Measure this machine."), name="bench")
+app.add_typer(_group(LAUNCH, "Start a coordinator and nodes on a cluster."), name="launch")
 
 
 def _show_version(wanted: bool) -> None:
@@ -36,7 +69,7 @@ def _show_version(wanted: bool) -> None:
 def _options(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """A federated node simulator: one config, one result, on one node or fifty."""
+    """The flags that stand before a command."""
 
 
 class _Handler(logging.Handler):

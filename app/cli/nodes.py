@@ -8,11 +8,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fednode.cli import flags
+from fednode.cli.groups import grouped
 from fednode.core.address import Address
 from fednode.core.errors import InputError
 
 
+@grouped
 def node(
+    *,
     connect: Annotated[str, Option(metavar="HOST:PORT", help="The coordinator, which may start later.")],
     count: Annotated[str, Option(metavar="N|auto", help="Node processes; auto is one per core, or per GPU.")] = "1",
     device: Annotated[str | None, Option(metavar="cpu|mps|cuda[:I]", help="Offer only this device.")] = None,
@@ -24,10 +27,7 @@ def node(
     pin: Annotated[bool, Option("--pin", help="Pin each node to its own cores, in one NUMA domain.")] = False,
     patience: Annotated[float | None, Option(metavar="SECONDS", min=0, help="Exit after this long alone.")] = None,
     proxy: Annotated[str | None, Option(metavar="URL", help="An HTTP proxy to connect through.")] = None,
-    token_file: flags.TokenFile = None,
-    tls_cert: flags.TlsCert = None,
-    tls_key: flags.TlsKey = None,
-    tls_ca: flags.TlsCa = None,
+    credentials: flags.Credentials,
     module_path: Annotated[list[str] | None, Option(hidden=True)] = None,
     owned_by: Annotated[str | None, Option(hidden=True)] = None,  # the workload of the `run` that started this
 ) -> None:
@@ -35,7 +35,6 @@ def node(
     from fednode.core import registry
     from fednode.core.address import host_name
     from fednode.core.contract import Site
-    from fednode.core.trust import read_trust
     from fednode.node import devices, family, process
     from fednode.node.allowed import Allowed
     from fednode.node.options import NodeOptions
@@ -47,7 +46,7 @@ def node(
         raise InputError("pinning nodes to cores works only on Linux")
     options = NodeOptions(
         address=Address.parse(connect, "--connect"),
-        trust=read_trust(token_file, None, tls_cert, tls_key, tls_ca),
+        trust=credentials.read(),
         name=name or client or host_name(),
         device=device,
         allowed=Allowed(allow or (), module_path or ()),

@@ -2,131 +2,121 @@
 
 import logging
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 from fednode.cli import flags
+from fednode.cli.groups import grouped
 from fednode.core.address import Address
 from fednode.core.errors import RunInterrupted
 
 if TYPE_CHECKING:
     from fednode.core.config import Config
-    from fednode.launch import Launch
+    from fednode.core.trust import Trust
 
 log = logging.getLogger(__name__)
 
+ClientTokens = Annotated[Path | None, Option(metavar="FILE", help="A `NAME: TOKEN` line for each private client.")]
 
+
+@dataclass(frozen=True)
+class Conduct:
+    http: flags.Http = flags.ANY_LOCAL_PORT
+    stay: flags.Stay = False
+    force: flags.Force = False
+    profile: Annotated[bool, Option("--profile", help="Show where the time went, and write trace.json.")] = False
+
+
+@grouped
 def run(
     config: flags.ConfigFile,
     overrides: flags.Overrides = None,
+    *,
     nodes: flags.Nodes = None,
     out: flags.Out = None,
-    http: flags.Http = flags.ANY_LOCAL_PORT,
-    stay: flags.Stay = False,
-    force: flags.Force = False,
-    profile: flags.Profile = False,
+    how: Conduct,
     token_file: flags.TokenFile = None,
 ) -> None:
     """Run an experiment on a coordinator and local nodes."""
     from fednode.core.loading import load_config
 
-    launch = _launch(None, http, (token_file,), out=out, nodes=nodes, force=force, stay=stay)
-    _conduct(load_config(config, overrides or ()), launch, profile)
+    _conduct(load_config(config, overrides or ()), how, flags.Credentials(token_file).read(), out=out, nodes=nodes)
 
 
+@grouped
 def coordinator(
     config: flags.ConfigFile,
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where nodes connect.")],
     overrides: flags.Overrides = None,
+    *,
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where nodes connect.")],
     out: flags.Out = None,
-    http: flags.Http = flags.ANY_LOCAL_PORT,
-    stay: flags.Stay = False,
-    force: flags.Force = False,
-    profile: flags.Profile = False,
-    token_file: flags.TokenFile = None,
-    client_tokens: flags.ClientTokens = None,
-    tls_cert: flags.TlsCert = None,
-    tls_key: flags.TlsKey = None,
-    tls_ca: flags.TlsCa = None,
+    how: Conduct,
+    credentials: flags.Credentials,
+    client_tokens: ClientTokens = None,
 ) -> None:
     """Run an experiment on the nodes that join. With the same --out again, it resumes."""
     from fednode.core.loading import load_config
 
-    secrets = (token_file, client_tokens, tls_cert, tls_key, tls_ca)
-    launch = _launch(listen, http, secrets, out=out, force=force, stay=stay)
-    _conduct(load_config(config, overrides or ()), launch, profile)
+    trust = credentials.read(client_tokens)
+    _conduct(load_config(config, overrides or ()), how, trust, listen=_address(listen), out=out)
 
 
+@grouped
 def resume(
     run: flags.RunFolder,
     overrides: flags.Overrides = None,
+    *,
     nodes: flags.Nodes = None,
     listen: flags.Listen = None,
-    http: flags.Http = flags.ANY_LOCAL_PORT,
-    stay: flags.Stay = False,
-    force: flags.Force = False,
-    profile: flags.Profile = False,
-    token_file: flags.TokenFile = None,
-    client_tokens: flags.ClientTokens = None,
-    tls_cert: flags.TlsCert = None,
-    tls_key: flags.TlsKey = None,
-    tls_ca: flags.TlsCa = None,
+    how: Conduct,
+    credentials: flags.Credentials,
+    client_tokens: ClientTokens = None,
 ) -> None:
     """Continue a run from its last checkpoint. KEY=VALUE may change fleet keys and lengthen it."""
     from fednode.api import stored_config
 
-    secrets = (token_file, client_tokens, tls_cert, tls_key, tls_ca)
-    launch = _launch(listen, http, secrets, out=run, nodes=nodes, force=force, stay=stay, resuming=True)
-    _conduct(stored_config(run, overrides or ()), launch, profile)
+    config, trust = stored_config(run, overrides or ()), credentials.read(client_tokens)
+    _conduct(config, how, trust, listen=_address(listen), out=run, nodes=nodes, resuming=True)
 
 
+@grouped
 def verify(
     run: flags.RunFolder,
+    *,
     nodes: flags.Nodes = None,
     listen: flags.Listen = None,
     force: flags.Force = False,
-    token_file: flags.TokenFile = None,
-    client_tokens: flags.ClientTokens = None,
-    tls_cert: flags.TlsCert = None,
-    tls_key: flags.TlsKey = None,
-    tls_ca: flags.TlsCa = None,
+    credentials: flags.Credentials,
+    client_tokens: ClientTokens = None,
 ) -> None:
     """Repeat a run, and name the first step that differs. Exits 1 if one does."""
+    from fednode.launch import Launch
     from fednode.verify import verify
 
-    secrets = (token_file, client_tokens, tls_cert, tls_key, tls_ca)
-    verdict = verify(run, _launch(listen, flags.ANY_LOCAL_PORT, secrets, nodes=nodes, force=force))
-    print(
-        verdict.difference or f"{run} repeats: all {verdict.steps} steps are identical",
-        *verdict.notes,
-        sep="\n",
-    )
+    trust = credentials.read(client_tokens)
+    verdict = verify(run, Launch(nodes=nodes, listen=_address(listen), trust=trust, progress=True, force=force))
+    print(verdict.difference or f"{run} repeats: all {verdict.steps} steps are identical", *verdict.notes, sep="\n")
     raise typer.Exit(1 if verdict.difference else 0)
 
 
-def _launch(listen: str | None, http: str, secrets: tuple[Path | None, ...], **settings: Any) -> "Launch":
-    from fednode.core.trust import read_trust
-    from fednode.launch import Launch
-
-    return Launch(
-        listen=None if listen is None else Address.parse(listen, "--listen"),
-        http=Address.parse(http, "--http"),
-        trust=read_trust(*secrets),
-        progress=True,
-        **settings,
-    )
+def _address(listen: str | None) -> Address | None:
+    return None if listen is None else Address.parse(listen, "--listen")
 
 
-def _conduct(config: "Config", launch: "Launch", profile: bool) -> None:
-    from fednode.launch import conduct
+def _conduct(config: "Config", how: Conduct, trust: "Trust", **place: Any) -> None:
+    """`place` holds the fields of `Launch` that say where the run and its nodes are."""
+    from fednode.launch import Launch, conduct
     from fednode.profiling import profiling
     from fednode.progress import figures
 
+    http, watchers = Address.parse(how.http, "--http"), (profiling,) if how.profile else ()
+    launch = Launch(http=http, stay=how.stay, trust=trust, progress=True, force=how.force, watchers=watchers, **place)
     try:
-        done = conduct(config, replace(launch, watchers=(profiling,) if profile else ()))
+        done = conduct(config, launch)
     except RunInterrupted as interruption:
         log.info("%s", interruption)
         raise typer.Exit(130) from None

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from fednode import shipped
 from fednode.cli import flags
 from fednode.core.address import Address
 from fednode.core.errors import InputError
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from fednode.core.trust import Trust
     from fednode.stress.course import Course
     from fednode.stress.findings import Thresholds
-
-commands = typer.Typer()
 
 MEMORY_SHARE = 0.8  # of what is available at the start
 MAX_FAULTS = 1000
@@ -34,7 +33,6 @@ Seconds = Annotated[float, Option(metavar="S", help="The limit for the whole tes
 StageSeconds = Annotated[float, Option(metavar="S", help="How long a stage is measured, after its first step.")]
 
 
-@commands.command()
 def stress(
     config: Annotated[str | None, Argument(metavar="[CONFIG]", help="Default: the bundled sample on 8 nodes.")] = None,
     overrides: flags.Overrides = None,
@@ -69,7 +67,7 @@ def stress(
     if config and re.match(r"[\w.-]+=", config) and not config.endswith((".json", ".yaml", ".yml")):
         overrides.insert(0, config)
         config = None
-    stages = plan_stages(SAMPLE if config is None else config, overrides, nodes, vary or ())
+    stages = plan_stages(SAMPLE if config is None else shipped.point_out(Path(config)), overrides, nodes, vary or ())
     if min_stages > len(stages):
         raise InputError(f"--min-stages is {min_stages}, but there are only {len(stages)}")
     if max_recovery and not kills + freezes:

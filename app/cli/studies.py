@@ -42,7 +42,7 @@ def compare(
     out: Annotated[Path, Option(metavar="DIR", help="Gets the table and the plots.")],
     target: Annotated[float | None, Option(metavar="ACCURACY", min=0, max=1, help="Add what reaching it cost.")] = None,
 ) -> None:
-    """Tabulate and plot runs, with the mean and deviation over their seeds."""
+    """Tabulate and plot runs. Seeds give a mean and a deviation."""
     from fednode.studies.compare import compare
 
     print(compare(runs, out, target), end="")

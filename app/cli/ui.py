@@ -8,10 +8,7 @@ import typer
 from fednode.cli import flags
 from fednode.core.address import Address
 
-commands = typer.Typer()
 
-
-@commands.command()
 def ui(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The folder of runs.")] = Path("runs"),
     http: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve the page.")] = flags.ANY_LOCAL_PORT,

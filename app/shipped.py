@@ -1,0 +1,51 @@
+"""The configs that come with the package."""
+
+import os
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from fednode.core.errors import InputError, suggest
+
+
+def configs() -> dict[str, Traversable]:
+    """By name. Each built-in workload has a starter under its own."""
+    files = sorted(resources.files("fednode.configs").iterdir(), key=lambda file: file.name)
+    return {file.name.rpartition(".")[0]: file for file in files if file.name.endswith((".json", ".yaml"))}
+
+
+def about(file: Traversable) -> str:
+    """Its first line, if that is a comment."""
+    first = file.read_text(encoding="utf-8").partition("\n")[0]
+    return first.removeprefix("# ") if first.startswith("# ") else ""
+
+
+def copy(name: str, out: Path | None) -> Path:
+    """To `out`, or under its own file name to the working directory."""
+    from fednode.core.schema import canonical
+
+    known, stem = configs(), canonical(Path(name).stem)
+    if stem not in known:
+        raise InputError(f"no config named {name} is shipped; {suggest(stem, known)}")
+    file = known[stem]
+    path = out / file.name if out and out.is_dir() else out or Path(file.name)
+    if path.suffix.lower() == ".json" and not file.name.endswith(".json"):
+        raise InputError(f"{stem} is written in YAML, so --out {path} should end in .yaml")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as target:
+            target.write(file.read_bytes())
+    except OSError as error:
+        if os.path.lexists(path):
+            raise InputError(f"{path} exists; choose another --out") from None
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return path
+
+
+def point_out(config: Path) -> Path:
+    """Outside a clone there is no configs/, so a missing file with a shipped name gets its way out."""
+    if config.stem in configs() and not os.path.lexists(config):
+        raise InputError(
+            f"there is no file {config}; `fednode init {config.stem}` writes the shipped config of that name"
+        )
+    return config
