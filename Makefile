@@ -8,7 +8,7 @@ SOURCE := app configs core coordinator node proto workloads
 FILES := $(shell find $(SOURCE) -type f -not -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 INSTALLED := $(VENV)/.installed-$(FILES)
 
-.PHONY: demo install test test-all test-gpu lint format stubs clean
+.PHONY: demo install test test-all test-gpu lint format stubs surface run-fixtures clean
 
 demo: install
 	$(BIN)/fednode run configs/quickstart.yaml
@@ -67,6 +67,12 @@ PROTOC := mkdir -p build/stubs && .venv-protoc/bin/python -m grpc_tools.protoc -
 stubs: .venv-protoc/ready
 	$(PROTOC)
 	cp build/stubs/fednode/proto/* proto/
+
+surface: install
+	$(BIN)/python tests/surface.py
+
+run-fixtures: install
+	$(BIN)/python tests/format_fixtures.py
 
 clean:
 	rm -rf $(VENV) .venv-* build *.egg-info
