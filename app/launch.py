@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import shlex
 import signal
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import threadpoolctl
 
-from fednode import sizing
+from fednode import naming, sizing
 from fednode.coordinator import folder as names
 from fednode.coordinator import plot, steplog
 from fednode.coordinator.activity import Activity
@@ -70,7 +69,7 @@ def conduct(config: Config, launch: Launch) -> Run:
         launch = replace(launch, listen=DEFAULT_LISTEN)
     if launch.listen is None and (reason := config.turns_away("")):
         raise InputError(f"{reason}, so --nodes does not apply; use --listen")
-    path = launch.out or Path("runs", f"{config.workload}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    path = launch.out or naming.new_folder(config.workload)
     status = Status()
     activity = Activity(status, path)
     with ExitStack() as lasting:

@@ -31,10 +31,8 @@ def open_finished(path: Path, overrides: Sequence[str] = ()) -> Finished:
 
 def use(tool: str, path: Path, overrides: Sequence[str] = (), **flags: Any) -> Any:
     """`flags` that are None were not given. An output is never written over something else."""
-    finished, given = (
-        open_finished(path, overrides),
-        {name: value for name, value in flags.items() if value is not None},
-    )
+    finished = open_finished(path, overrides)
+    given = {name: value for name, value in flags.items() if value is not None}
     workload = finished.config.workload
     tools = registry.find(workload).tools
     function = getattr(importlib.import_module(tools), tool, None) if tools else None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from fednode import naming
 from fednode.cli import flags
 from fednode.cli.groups import grouped
 from fednode.core.address import Address
@@ -45,13 +46,13 @@ class Common:
     def request(
         self, time: str | None, cores: Sequence[int | None], gpus: int = 0, memory: str | None = None
     ) -> "Request":
-        from fednode.clusters.request import Request, new_name, parse_memory, parse_time
+        from fednode.clusters.request import Request, parse_memory, parse_time
         from fednode.core.loading import load_config
 
         loaded = load_config(self.config, self.overrides or ())
         return Request(
             config=loaded,
-            out=(self.out or Path("runs", f"{loaded.workload}-{new_name()}")).resolve(),
+            out=(self.out or naming.new_folder(loaded.workload)).resolve(),
             listen=Address.parse(self.listen, "--listen"),
             http=Address.parse(self.http, "--http"),
             megabytes=None if memory is None else parse_memory(memory),

@@ -11,7 +11,7 @@ from fednode import shipped
 
 
 def init(
-    name: Annotated[str, Argument(metavar="[NAME]", help="fl, rl, cfr or muzero for a starter, or see --list.")] = "fl",
+    name: Annotated[str, Argument(metavar="NAME", help="fl, rl, cfr or muzero for a starter, or see --list.")] = "fl",
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: NAME.yaml, or NAME.json, here.")] = None,
     listing: Annotated[bool, Option("--list", help="Show the shipped configs, and write nothing.")] = False,
 ) -> None:
@@ -25,7 +25,7 @@ def init(
 
 
 def schema() -> None:
-    """Print the JSON Schema of a config, for every installed workload."""
+    """Print the JSON Schema of a config. It covers every installed workload."""
     from fednode.config_schema import config_schema
     from fednode.core import registry
 

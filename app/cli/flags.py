@@ -16,7 +16,7 @@ ANY_LOCAL_PORT = str(address.ANY_LOCAL_PORT)
 
 ConfigFile = Annotated[Path, Argument(metavar="CONFIG", callback=shipped.point_out, help="A JSON or YAML file.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
-Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Edits of the config.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Edits of the config.")]
 
 Nodes = Annotated[int | None, Option(metavar="N", help="Local node processes; 0 computes in this process.")]
 Out = Annotated[Path | None, Option(metavar="RUN", help="The run folder. Default: a new one under runs/.")]
@@ -33,9 +33,7 @@ class Credentials:
     token_file: TokenFile = None
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="This side's certificate.")] = None
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="That certificate's key.")] = None
-    tls_ca: Annotated[Path | None, Option(metavar="FILE", help="The authority that must have signed the other's.")] = (
-        None
-    )
+    tls_ca: Annotated[Path | None, Option(metavar="FILE", help="The authority behind the other side's.")] = None
 
     def read(self, client_tokens: Path | None = None) -> "Trust":
         from fednode.core.trust import read_trust

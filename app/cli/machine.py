@@ -1,13 +1,13 @@
 """The commands that describe this machine."""
 
 import json
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from fednode import naming
 from fednode.cli import flags
 from fednode.core.errors import InputError
 
@@ -47,7 +47,7 @@ def hardware(
 
 
 def compare(
-    reports: Annotated[list[Path], Argument(metavar="REPORT...", help="Folders or JSON files of `bench hardware`.")],
+    reports: Annotated[list[Path], Argument(metavar="REPORT", help="Folders or JSON files of `bench hardware`.")],
     out: ReportFolder = None,
 ) -> None:
     """Put several machines' hardware reports side by side."""
@@ -61,7 +61,7 @@ def compare(
 
 
 def _new_folder(out: Path | None) -> Path:
-    folder = out or Path("runs", f"hardware-{time.strftime('%Y%m%d-%H%M%S')}")
+    folder = out or naming.new_folder("hardware")
     if any(folder.glob("hardware.*")):
         raise InputError(f"{folder} holds a report already; choose another --out")
     try:

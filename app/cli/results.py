@@ -7,9 +7,7 @@ from typer import Argument, Option
 
 from fednode.cli import figures, flags
 
-Settings = Annotated[
-    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Edits of evaluation, seed and module_path.")
-]
+Settings = Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Edits of evaluation, seed and module_path.")]
 Episodes = Annotated[
     int | None,
     Option(

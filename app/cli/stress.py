@@ -3,17 +3,15 @@
 import logging
 import math
 import re
-import secrets
 import shlex
 import signal
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from fednode import shipped
+from fednode import naming, shipped
 from fednode.cli import flags
 from fednode.core.address import Address
 from fednode.core.errors import InputError
@@ -34,7 +32,7 @@ StageSeconds = Annotated[float, Option(metavar="S", help="How long a stage is me
 
 
 def stress(
-    config: Annotated[str | None, Argument(metavar="[CONFIG]", help="Default: the bundled sample on 8 nodes.")] = None,
+    config: Annotated[str | None, Argument(metavar="CONFIG", help="Default: the bundled sample on 8 nodes.")] = None,
     overrides: flags.Overrides = None,
     nodes: Annotated[str | None, Option(metavar="N,N,...", help="Each stage's nodes. Default: doubling.")] = None,
     vary: Annotated[list[str] | None, Option(metavar="KEY=[A, B]", help="Each stage's value of a key.")] = None,
@@ -72,7 +70,7 @@ def stress(
         raise InputError(f"--min-stages is {min_stages}, but there are only {len(stages)}")
     if max_recovery and not kills + freezes:
         raise InputError("--max-recovery needs --kills or --freezes")
-    out = out or Path("runs", f"stress-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    out = out or naming.new_folder("stress")
     _require_empty(out)
     allowed = memory * 1e9 if memory else MEMORY_SHARE * host.available_memory()
     course = Course(stages, out, seconds, stage_seconds, math.ceil(min(allowed, 1e18)), kills, freezes, seed)

@@ -38,7 +38,7 @@ def sweep(
 
 
 def compare(
-    runs: Annotated[list[Path], Argument(metavar="RUN_OR_DIR...", help="Runs, or folders that hold runs.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN_OR_DIR", help="Runs, or folders that hold runs.")],
     out: Annotated[Path, Option(metavar="DIR", help="Gets the table and the plots.")],
     target: Annotated[float | None, Option(metavar="ACCURACY", min=0, max=1, help="Add what reaching it cost.")] = None,
 ) -> None:

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
+from fednode import naming
 from fednode.cli import flags
 from fednode.core.address import Address
 
 
 def ui(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The folder of runs.")] = Path("runs"),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of runs.")] = naming.RUNS,
     http: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve the page.")] = flags.ANY_LOCAL_PORT,
     token_file: flags.TokenFile = None,
 ) -> None:

@@ -149,6 +149,10 @@ def test_one_scrape_covers_the_fleet_and_a_departed_nodes_series_go(processes):
         ("coordinator config.json --listen 0.0.0.0:0", "is not loopback, so it needs FEDNODE_TOKEN"),
         ("coordinator config.json --listen 50051", "should be HOST:PORT"),
         ("coordinator config.json --listen 127.0.0.1:0 hardware.device=auto", "can be auto only with local nodes"),
+        ("run configs/leduc.yaml", "`fednode init leduc` writes the shipped config"),
+        ("init ledoc", "did you mean leduc?"),
+        ("init demo --out config.json", "config.json exists"),
+        ("init fl --out new.json", "should end in .yaml"),
         ("resume .", "is not a run folder"),
         ("node --connect {busy} --device cuda:99", "--device is cuda:99, but this machine has only"),
         ("node --connect {busy} --count 0", "--count is 0"),
@@ -196,6 +200,21 @@ def test_verify_notices_a_changed_result_file(command):
     Path("run/result.safetensors").write_bytes(result_bytes(run_here(tally(seed=1))))
     status, output = command("verify", "run", "--nodes=0")
     assert status == 1 and "result.safetensors differs" in output
+
+
+def test_init_writes_a_starter_or_a_shipped_config_and_never_overwrites(command):
+    assert command("init") == (0, "wrote fl.yaml; next: fednode run fl.yaml\n")
+    assert Path("fl.yaml").read_bytes() == (CONFIGS / "fl.yaml").read_bytes()
+    Path("fl.yaml").write_text("edited")
+    assert command("init")[0] == 2 and Path("fl.yaml").read_text() == "edited"
+    assert command("init", "CartPole-PPO", "--out=mine/pole.yaml")[0] == 0
+    assert Path("mine/pole.yaml").read_bytes() == (CONFIGS / "cartpole_ppo.yaml").read_bytes()
+    listed = [line.split()[0] for line in command("init", "--list")[1].splitlines()]
+    assert sorted(listed) == sorted(path.stem for path in CONFIGS.glob("*.*"))
+
+
+def test_schema_covers_a_workload_from_another_package(command):
+    assert json.loads(command("schema")[1])["$defs"]["tally"]["properties"]["steps"]["scope"] == "length"
 
 
 def test_info_describes_the_machine(command):

@@ -19,7 +19,6 @@ LONGER = {
     "cfr": "training.iterations=40",
     "muzero": "training.steps=3",
 }
-EACH = [pytest.param(name, marks=[pytest.mark.slow] * (name != "fl")) for name in LONGER]  # those compile kernels
 
 
 @pytest.mark.parametrize("workload", LONGER)
@@ -32,7 +31,8 @@ def test_a_stored_run_loads(workload):
     assert json.loads(shown["summary"])["step"] == run.record["step"]
 
 
-@pytest.mark.parametrize("workload", EACH)
+@pytest.mark.slow
+@pytest.mark.parametrize("workload", LONGER)
 def test_a_stored_run_resumes_from_its_checkpoint_as_if_it_had_never_stopped(workload):
     stored = fednode.load(STORED / workload)
     shutil.copytree(stored.path, "run")
@@ -47,7 +47,8 @@ def test_a_stored_run_resumes_from_its_checkpoint_as_if_it_had_never_stopped(wor
     assert distance(resumed, unbroken) < 0.1 * distance(stored, unbroken)
 
 
-@pytest.mark.parametrize("workload", EACH)
+@pytest.mark.slow
+@pytest.mark.parametrize("workload", LONGER)
 def test_a_stored_run_is_evaluated(workload):
     figures = use("evaluate", STORED / workload)
     assert figures and np.isfinite(list(figures.values())).all()
