@@ -7,6 +7,11 @@ from pathlib import Path
 RUNS = Path("runs")
 
 
+def new_name() -> str:
+    """Names sort by time, and two of the same second differ."""
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
 def new_folder(stem: str) -> Path:
-    """Not yet made. Names sort by time, and two of the same second differ."""
-    return RUNS / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    """Not yet made."""
+    return RUNS / f"{stem}-{new_name()}"

@@ -44,12 +44,12 @@ def serving_http(start: Coroutine[Any, Any, "Started"], *, metrics: bool = True)
 
 def page_address(bound: Address) -> str:
     """What to open in a browser on this machine, which refuses an address that means "all"."""
-    return f"http://{Address('localhost', bound.port) if bound.host in EVERY_INTERFACE else bound}/"
+    return f"http://{Address('localhost', bound.port) if bound.is_every_interface else bound}/"
 
 
 def joining(bound: Address, trust: Trust, modules: Iterable[str]) -> str:
     """A node's command, with FILE where it needs one of its own."""
-    dialled = Address(socket.gethostname(), bound.port) if bound.host in EVERY_INTERFACE else bound
+    dialled = Address(socket.gethostname(), bound.port) if bound.is_every_interface else bound
     words = [f"fednode node --connect {dialled}", *(f"--allow {module}" for module in modules)]
     words += ["--token-file FILE"] if trust.token or trust.client_tokens else []
     words += ["--tls-ca FILE"] if trust.cert else []

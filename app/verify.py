@@ -12,6 +12,7 @@ from fednode.coordinator import folder
 from fednode.coordinator.status import Row, Status
 from fednode.core import numerics
 from fednode.core.errors import InputError
+from fednode.core.experiment import changed_inputs
 from fednode.launch import Launch, conduct
 
 
@@ -80,6 +81,6 @@ def _notes(record: dict[str, Any], status: Status) -> list[str]:
         if (difference := numerics.differences(old, new))
     ]
     inputs = status.plan.inputs if status.plan else {}
-    notes += [f"its {name} has changed" for name, old in record["inputs"].items() if inputs.get(name, old) != old]
+    notes += [f"its {name} has changed" for name in changed_inputs(record["inputs"], inputs)]
     notes += [f"the run was not exact: {reason}" for reason in record["inexact_reasons"]]
     return list(dict.fromkeys(notes))

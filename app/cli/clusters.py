@@ -46,7 +46,8 @@ class Common:
     def request(
         self, time: str | None, cores: Sequence[int | None], gpus: int = 0, memory: str | None = None
     ) -> "Request":
-        from fednode.clusters.request import Request, parse_memory, parse_time
+        from fednode.clusters.amounts import parse_memory, parse_time
+        from fednode.clusters.request import Request
         from fednode.core.loading import load_config
 
         loaded = load_config(self.config, self.overrides or ())

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from fednode.clusters.lead import Contact, Signals, after, lead
-from fednode.clusters.request import Request, new_name
+from fednode.clusters.request import Request
 from fednode.clusters.tether import Tethered, fednode_command, tethered_script
 from fednode.coordinator.folder import RECORD, read_record
 from fednode.core import files
 from fednode.core.address import Address
 from fednode.core.errors import INTERRUPTED, FednodeError, InputError, RunError
+from fednode.naming import new_name
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,7 @@
 """What a launch asks of a cluster, and the two commands that it runs there."""
 
 import json
-import secrets
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,7 +100,3 @@ class Request:
         if cores is None or cores < width:
             raise InputError(f"a node of this config needs {width} cores; give --cores {width} or more")
         return min(cores // width, MAX_NODES)
-
-
-def new_name() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"

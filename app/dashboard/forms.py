@@ -4,11 +4,11 @@ import io
 import itertools
 from collections.abc import Mapping
 from functools import cache
-from importlib import resources
 from typing import Any
 
 from ruamel.yaml import YAML
 
+from fednode import shipped
 from fednode.core import documents, registry
 from fednode.core.config import Config
 from fednode.core.loading import load_config
@@ -79,16 +79,14 @@ def _kind(section: Schema) -> str:
 
 def _presets() -> list[dict[str, Any]]:
     presets = []
-    for file in sorted(resources.files("fednode.configs").iterdir(), key=lambda file: file.name):
-        name, _, ending = file.name.rpartition(".")
-        if ending in ("yaml", "json"):
-            text = file.read_text(encoding="utf-8")
-            document = documents.parse(text, file.name, as_json=ending == "json")
-            config = load_config(document)
-            comment = itertools.takewhile(lambda line: line.startswith("#"), text.splitlines())
-            about = " ".join(line.lstrip("# ") for line in comment)
-            given = _given(config, config.model_dump(mode="json"), document)
-            presets.append({"name": name, "about": about, "config": {"workload": config.workload} | given})
+    for name, file in shipped.configs().items():
+        text = file.read_text(encoding="utf-8")
+        document = documents.parse(text, file.name, as_json=file.name.endswith(".json"))
+        config = load_config(document)
+        comment = itertools.takewhile(lambda line: line.startswith("#"), text.splitlines())
+        about = " ".join(line.lstrip("# ") for line in comment)
+        given = _given(config, config.model_dump(mode="json"), document)
+        presets.append({"name": name, "about": about, "config": {"workload": config.workload} | given})
     return presets
 
 
