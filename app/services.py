@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-EVERY_INTERFACE = ("0.0.0.0", "::")
-
 
 @contextmanager
 def serving_http(start: Coroutine[Any, Any, "Started"], *, metrics: bool = True) -> Iterator[Address]:
