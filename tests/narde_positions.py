@@ -50,7 +50,13 @@ def walks(positions, rng):
 
 
 class ExactModel:
-    """The true rules in place of networks. It knows the score of a game that is over, and nothing of any other."""
+    """The true rules in place of networks.
+
+    It knows the score of a game that is over, and gives player 0 `hope` before.
+    """
+
+    def __init__(self, hope=0):
+        self.hope = hope
 
     def begin(self, positions, nodes):
         self.positions = np.zeros((nodes, *positions.shape), np.int8)
@@ -63,7 +69,8 @@ class ExactModel:
         return self._outputs(self.positions[node])
 
     def _outputs(self, positions):
-        logits, values = np.where(kernels.legal(positions), 0, -1000), p.scores(positions, p.movers(positions))
+        logits, movers = np.where(kernels.legal(positions), 0, -1000), p.movers(positions)
+        values = np.where(positions[:, p.STAGE] == p.OVER, p.scores(positions, movers), self.hope * (1 - 2 * movers))
         return np.column_stack([logits, values, np.eye(3)[positions[:, p.STAGE]]])
 
 

@@ -54,7 +54,8 @@ def test_the_demo_learns_on_node_processes_and_leaves_a_whole_run_folder(process
     assert Path("run/curves.png").read_bytes().startswith(b"\x89PNG") and any(Path("run/tensorboard").iterdir())
 
 
-@pytest.mark.parametrize("nodes", [pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow), 7])
+@pytest.mark.parametrize("nodes", [1, 2, 7])
+@pytest.mark.slow
 def test_the_number_of_nodes_never_changes_the_bytes(nodes):
     here = run_here(dropout_and_batch_norm())
     assert here.config["training"]["fuse"] == 3
@@ -169,11 +170,13 @@ def test_bad_input_gets_one_message_and_status_2_and_leaves_nothing(command, pro
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+@pytest.mark.slow
 def test_an_absent_device_is_refused(command, processes):
     status, output = command("run", processes.config(fl()), "hardware.device=cuda")
     assert status == 2 and "hardware.device is cuda, but this machine has only" in output
 
 
+@pytest.mark.slow
 def test_an_exception_in_a_users_model_comes_back_from_the_node_with_its_traceback(processes):
     config = processes.config(fl(training={"model_architecture": "user_models:Broken"}))
     output = processes.start("run", config, "--nodes=1").ends(1)

@@ -29,6 +29,7 @@ def assert_undisturbed(run, config):
     assert (result_bytes(run), history(run), fednode.load(run).exact) == (result_bytes(calm), history(calm), True)
 
 
+@pytest.mark.slow
 def test_local_nodes_that_are_killed_frozen_or_all_replaced(processes, experiment):
     run = processes.start("run", processes.config(experiment), "nodes.timeout=2", "--nodes=3", "--out=run")
     run.reaches("run", 3)
@@ -89,7 +90,9 @@ def test_a_coordinator_killed_inside_a_checkpoint_leaves_no_node_and_resumes(pro
     assert_undisturbed("run", config)
 
 
-@pytest.mark.parametrize(("name", "number"), [("stateless", signal.SIGINT), ("shards", signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("name", "number"), [("stateless", signal.SIGINT), pytest.param("shards", signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_a_signal_checkpoints_the_last_step_and_ends_the_nodes(processes, name, number):
     config = EXPERIMENTS[name]
     run = processes.start("run", processes.config(config), "checkpoint.every_seconds=1000", "--nodes=2", "--out=run")
@@ -147,6 +150,7 @@ def test_a_task_longer_than_the_timeout_is_not_a_lost_node(processes):
 
 
 @pytest.mark.parametrize("shards", [0, 3])
+@pytest.mark.slow
 def test_a_task_that_keeps_killing_nodes_stops_the_run_with_its_name(processes, shards):
     config = tally(fault="die", shards=shards, nodes={"max_attempts": 3})
     output = processes.start("run", processes.config(config), "--nodes=2", "--out=run").ends(1)

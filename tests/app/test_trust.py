@@ -20,6 +20,7 @@ SERVER_TLS = "--tls-cert=keys/coordinator.pem", "--tls-key=keys/coordinator.key"
 NODE_TLS = "--tls-ca=keys/ca.pem", "--token-file=keys/token"
 
 
+@pytest.mark.slow
 def test_a_wrong_token_or_protocol_is_told_to_both_sides_and_the_token_is_never_written(processes, tmp_path):
     address, right = free_address(), {"FEDNODE_TOKEN": SECRET}
     coordinator = processes.start("coordinator", processes.config(tally()), "--listen", address, "--out=run", env=right)

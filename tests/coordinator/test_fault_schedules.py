@@ -90,7 +90,7 @@ class Simulation:
             self.nodes.remove(node)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 1000, 250))
+@pytest.mark.parametrize("first_seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (250, 500, 750))])
 def test_every_result_is_delivered_once_and_in_order(first_seed, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.ERROR)
     seen = Counter()

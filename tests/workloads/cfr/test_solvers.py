@@ -74,6 +74,7 @@ def test_a_target_stops_the_run():
     assert before["exploitability"] > 0.01 >= last["exploitability"]
 
 
+@pytest.mark.slow
 def test_sampled_regrets_are_unbiased_and_baselines_cut_their_variance():
     game = compiled("kuhn")
     size, tree = game["sets"][-1, 2], sampling.Histories.of(game)
@@ -136,6 +137,7 @@ def test_nodes_a_kill_and_a_resume_change_nothing(processes, training):
 
 
 @pytest.mark.parametrize(("algorithm", "iterations"), [("external_sampling", 4000), ("outcome_sampling", 15_000)])
+@pytest.mark.slow
 def test_walking_a_game_finds_its_equilibrium(algorithm, iterations):
     game, found = compiled("kuhn"), run_here(cfr("kuhn", algorithm=algorithm, iterations=iterations, compile=False))
     strategy, names = Strategy(found.result), json.loads(game["names"].tobytes())

@@ -105,6 +105,7 @@ def test_a_misspelt_label_shows_in_the_log(caplog):
     assert "the 3 classes are 'old', 'oldd', 'young'" in caplog.text
 
 
+@pytest.mark.slow
 def test_regression_with_gaps_and_a_loss_of_ones_own():
     patients("data.csv")
     Path("data.csv").write_text(Path("data.csv").read_text() + "50,,red,east,160000,old\n")
@@ -121,6 +122,7 @@ def test_regression_with_gaps_and_a_loss_of_ones_own():
     assert result_bytes(runs[0]) == result_bytes(runs[1])
 
 
+@pytest.mark.slow
 def test_early_stopping_keeps_the_best_model():
     config = fl(
         training={"rounds": 50, "learning_rate": 0.5, "local_epochs": 5}, evaluation={"validation": 0.1, "patience": 2}

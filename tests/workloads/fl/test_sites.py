@@ -82,6 +82,7 @@ def test_without_a_quorum_the_run_waits_and_neither_that_nor_the_order_of_joinin
     )
 
 
+@pytest.mark.slow
 def test_an_error_that_quotes_a_sample_stays_at_its_site(hospitals):
     overrides = "training.model_architecture=user_models:Broken", "clients.count=1", "clients.per_round=1"
     coordinator, site = hospitals.coordinator(*overrides), hospitals.site("east", "--allow=user_models")

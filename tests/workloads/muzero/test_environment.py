@@ -28,6 +28,7 @@ def test_gymnasiums_checker_passes():
     check_env(gymnasium.make(ENV_ID, render_mode="ansi").unwrapped)
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_game_and_only_its_end_is_rewarded():
     seen, rewards = episode(1)
     assert episode(1) == (seen, rewards) != episode(2)

@@ -13,6 +13,7 @@ from fednode.workloads.muzero.tools import wilson_interval
 RUN = Path("run")
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_the_same_bytes():
     run_here(muzero(steps=2, horizon=3, schedule="linear"), "resumed")
     again = fednode.resume("resumed", nodes=0, overrides=["training.steps=3"], progress=False)
@@ -48,6 +49,7 @@ def test_the_large_networks_train():
     assert result["dynamics.2.weight"].shape == (512, 256)
 
 
+@pytest.mark.slow
 def test_eval_plays_both_simple_players_or_another_run():
     run = run_here(muzero(steps=1), RUN)
     figures = use("evaluate", RUN)
@@ -61,6 +63,7 @@ def test_the_interval_of_a_share_of_wins():
     assert wilson_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_person_plays_a_whole_game(monkeypatch, capsys):
     run_here(muzero(steps=1), RUN)
     said = []

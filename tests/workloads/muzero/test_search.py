@@ -19,10 +19,12 @@ def test_search_finds_the_best_move_of_an_endgame(counts, dice, best, value):
     assert found.values[0] == pytest.approx(value, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_dice_are_weighed_by_their_odds():
-    """One checker is left after any move, and only the opponent's six doubles are off before it."""
-    found = found_in(position_of({2: 1, 1: 2, 13: -3}, 2, 1), simulations=20_000)
-    assert found.values[0] == pytest.approx(2 / 3, abs=0.01)
+    """Only the opponent's doubles, 6 rolls of 21 but 6 throws of 36, refute a model that expects to win."""
+    position = position_of({2: 1, 1: 2, 13: -3}, 2, 1)
+    found = search(ExactModel(hope=1), position, kernels.legal(position), Search.model_construct(simulations=20_000))
+    assert found.values[0] == pytest.approx(5 / 6 - 1 / 6, abs=0.02)
 
 
 def test_a_game_is_searched_alike_alone_and_among_others():

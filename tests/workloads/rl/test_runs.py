@@ -59,14 +59,9 @@ def test_a_resumed_run_has_the_same_bytes(name):
     assert (result_bytes(again), again.exact) == (result_bytes(run_here(EXPERIMENTS[name])), True)
 
 
-@pytest.mark.parametrize(
-    ("name", "nodes"),
-    [
-        ("continuous", 3),
-        pytest.param("continuous", 1, marks=pytest.mark.slow),
-        *(pytest.param(name, nodes, marks=pytest.mark.slow) for name in ("masked", "narde") for nodes in (1, 3)),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", [1, 3])
+@pytest.mark.parametrize("name", ["continuous", "masked", "narde"])
 def test_the_number_of_nodes_never_changes_the_bytes(name, nodes):
     here, there = run_here(EXPERIMENTS[name]), fednode.run(EXPERIMENTS[name], nodes=nodes, progress=False)
     assert (result_bytes(there), history(there)) == (result_bytes(here), history(here))
