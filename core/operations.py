@@ -13,6 +13,7 @@ class Operation:
     in_each_precision: bool = True
     on_cpu: bool = True
     on_gpu: bool = True
+    lengthy: bool = False  # a quick report leaves it out, unless it is asked for by name
     form: str = ""  # tells apart operations of one name, which the report compares
 
 

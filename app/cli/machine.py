@@ -29,7 +29,7 @@ ReportFolder = Annotated[Path | None, Option("--out", metavar="DIR", help="Defau
 
 def hardware(
     out: ReportFolder = None,
-    quick: Annotated[bool, Option("--quick", help="Five batch sizes, briefly.")] = False,
+    quick: Annotated[bool, Option("--quick", help="Five batch sizes, without the lengthy operations.")] = False,
     only: Annotated[list[str] | None, Option(metavar="TEXT", help="Operations whose names contain this.")] = None,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", min=0.001, help="Skip longer calls.")] = None,
 ) -> None:
@@ -37,7 +37,7 @@ def hardware(
     from fednode.core import files, measurements
     from fednode.hardware import report, sweep
 
-    chosen, effort = sweep.operations(only or ()), sweep.QUICK if quick else sweep.FULL
+    chosen, effort = sweep.operations(only or (), quick), sweep.QUICK if quick else sweep.FULL
     folder = _new_folder(out)
     measured = sweep.sweep(chosen, replace(effort, call_limit=time_limit or effort.call_limit))
     for path in (folder / measurements.FILE, *([] if only else [measurements.stored_path()])):

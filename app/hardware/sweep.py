@@ -39,15 +39,17 @@ FULL = Effort(tuple(2**power for power in range(14)), call_limit=1.0, timing_sec
 QUICK = Effort((1, 8, 64, 512, 8192), call_limit=0.4, timing_seconds=0.02)
 
 
-def operations(only: Sequence[str] = ()) -> list[Operation]:
-    """Those whose names contain one of `only`, or all."""
+def operations(only: Sequence[str] = (), quick: bool = False) -> list[Operation]:
+    """Those whose names contain one of `only`, or else all that suit the report."""
     modules = filter(None, (registry.find(name).operations for name in registry.names()))
     known = [*basics.OPERATIONS, *(entry for module in modules for entry in importlib.import_module(module).OPERATIONS)]
     for part in only:
         if not any(part.lower() in entry.name for entry in known):
             names = dict.fromkeys(entry.name for entry in known)
             raise InputError(f"--only {part} matches no operation; they are {', '.join(names)}")
-    return [entry for entry in known if not only or any(part.lower() in entry.name for part in only)]
+    if not only:
+        return [entry for entry in known if not (quick and entry.lengthy)]
+    return [entry for entry in known if any(part.lower() in entry.name for part in only)]
 
 
 def precisions(device: str) -> list[str]:

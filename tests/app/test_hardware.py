@@ -109,6 +109,14 @@ def test_reports_are_compared_and_their_text_stays_text(tmp_path):
     assert r"\[x\](y)" in text and (tmp_path / "hardware.png").exists()
 
 
+def test_a_quick_report_leaves_out_lengthy_operations_unless_they_are_named():
+    def searches(*only, quick):
+        return [entry.work for entry in sweep.operations(only, quick) if "small search" in entry.name]
+
+    assert searches(quick=True) == [16]
+    assert searches(quick=False) == searches("search", quick=True) == [16, 64, 256]
+
+
 @pytest.mark.parametrize("flags", [["--only=matrix", "--only=light_cnn"], []])
 @pytest.mark.slow
 def test_the_quick_report(processes, flags):

@@ -104,7 +104,15 @@ _NETWORKS = {"initial inference": _initial, "recurrent inference": _recurrent, "
 
 OPERATIONS = [
     *(
-        Operation(title, partial(prepare, form), unit, in_each_precision=False, on_gpu=form == TORCH, form=form)
+        Operation(
+            title,
+            partial(prepare, form),
+            unit,
+            in_each_precision=False,
+            on_gpu=form == TORCH,
+            lengthy=unit == "games",
+            form=form,
+        )
         for title, (prepare, unit) in _GAME.items()
         for form in (KERNEL, TORCH)
     ),
@@ -114,7 +122,13 @@ OPERATIONS = [
         for title, prepare in _NETWORKS.items()
     ),
     *(
-        Operation(search_operation(network, size), partial(_search, network, size), "simulations", size)
+        Operation(
+            search_operation(network, size),
+            partial(_search, network, size),
+            "simulations",
+            size,
+            lengthy=size > TREE_SIZES[0],
+        )
         for network in SIZES
         for size in TREE_SIZES
     ),
