@@ -8,6 +8,7 @@ training:
   n_epochs: 10
   learning_rate: 2.0e-3
   gamma: 0.95
+  gae_lambda: 0.8
   normalize_observations: true
   normalize_rewards: true
   schedule: linear
