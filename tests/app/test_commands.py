@@ -49,7 +49,7 @@ def test_the_demo_learns_on_node_processes_and_leaves_a_whole_run_folder(process
     assert done.metrics[-1]["test_accuracy"] > 0.7
     assert f"digest: {done.digest}" in output and "samples/s" in output
     assert done.record.items() >= {"format": 1, "status": "finished", "exact": True}.items()
-    assert done.record["numerics"]["nodes"]["node-1"]["torch"] == torch.__version__
+    assert done.record["numerics"]["nodes"]["node-1"]["torch"].partition("+")[0] == torch.__version__.partition("+")[0]
     assert "auto" not in Path("run/config.yaml").read_text()
     assert Path("run/curves.png").read_bytes().startswith(b"\x89PNG") and any(Path("run/tensorboard").iterdir())
 

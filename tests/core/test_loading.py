@@ -97,7 +97,7 @@ def bomb(link):
         ("a.yaml", "#" * 70_000, "larger than the limit of 65,536 bytes"),
         ("a.yaml", "a: " + "[" * 20 + "]" * 20, "nested deeper than the limit of 16"),
         ("a.yaml", "a: " + "[" * 20_000, "nested deeper than the limit of 16"),
-        ("a.json", "[" * 20_000, "nested deeper than the limit of 16"),
+        ("a.json", "[" * 20_000 + "]" * 20_000, "nested deeper than the limit of 16"),
         ("a.yaml", "a: &a [*a]", "nested deeper than the limit of 16"),
         ("a.yaml", bomb("[{}]".format), "more than the limit of 10,000 values"),
         ("a.yaml", bomb("{{<<: [{}]}}".format), "more than the limit of 10,000 values"),
