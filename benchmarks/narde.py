@@ -11,6 +11,7 @@ from measure import print_table
 from plain_narde import first_steps
 
 import fednode
+from fednode.node import host
 from fednode.workloads.muzero import messages as m
 from fednode.workloads.muzero.agent import LearnedModel
 from fednode.workloads.muzero.config import SIZES, Search
@@ -82,6 +83,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--run", help="a finished run, whose trained networks are timed as well")
     args = parser.parse_args()
+    host.keep_freed_memory()  # as a node does
     time_moves(args.repeats)
     agents = [(size, size, build(m.BuildArgs(network=size, seed=0)).weights) for size in SIZES]
     if args.run:

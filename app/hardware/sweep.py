@@ -58,7 +58,9 @@ def precisions(device: str) -> list[str]:
         return ["fp32", "fp16", *(["tf32", "bf16"] if torch.cuda.get_device_capability(device) >= (8, 0) else [])]
     if device == "mps":
         return ["fp32", "fp16", *(["bf16"] if torch.backends.mps.is_macos_or_newer(14, 0) else [])]
-    onednn = torch.backends.mkldnn.is_available()
+    # oneDNN also calls bf16 supported on the early AVX-512 processors, where it emulates it.
+    emulated = torch.backends.cpu.get_cpu_capability() == "AVX512" and not torch.cpu._is_avx512_bf16_supported()
+    onednn = torch.backends.mkldnn.is_available() and not emulated
     return [
         "fp32",
         *(name for name in ("bf16", "fp16") if onednn and getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()),

@@ -109,6 +109,12 @@ def test_reports_are_compared_and_their_text_stays_text(tmp_path):
     assert r"\[x\](y)" in text and (tmp_path / "hardware.png").exists()
 
 
+def test_a_precision_that_the_processor_emulates_is_not_measured(monkeypatch):
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
+    assert sweep.precisions("cpu") == ["fp32"]
+
+
 def test_a_quick_report_leaves_out_lengthy_operations_unless_they_are_named():
     def searches(*only, quick):
         return [entry.work for entry in sweep.operations(only, quick) if "small search" in entry.name]
