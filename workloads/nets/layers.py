@@ -45,8 +45,10 @@ def fused(value: Tensor) -> Tensor:
 
 
 def linear(prefix: str, x: Tensor, run: Pass) -> Tensor:
-    weight, bias = run.tensors[prefix + "weight"].transpose(1, 2), run.tensors.get(prefix + "bias")
-    return torch.bmm(x, weight) if bias is None else torch.baddbmm(bias.unsqueeze(1), x, weight)
+    weight, bias = run.tensors[prefix + "weight"], run.tensors.get(prefix + "bias")
+    if run.copies == 1:  # unlike a batched product's, this gradient comes in the weight's own order
+        return F.linear(x, weight.squeeze(0), _flat(run, prefix + "bias"))
+    return torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
 
 
 def convolution(layer: Any, prefix: str, x: Tensor, run: Pass) -> Tensor:

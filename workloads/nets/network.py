@@ -46,8 +46,10 @@ class Network:
         stacks = {}
         for name, tensor in self.tensors.items():
             order = list(range(tensor.dim() + 1))
-            if self._programs and tensor.dim() in (2, 4):
-                order = [0, 2, 1] if tensor.dim() == 2 else [0, 1, 3, 4, 2]
+            if self._programs and tensor.dim() == 4:
+                order = [0, 1, 3, 4, 2]
+            elif self._programs and tensor.dim() == 2 and copies > 1:
+                order = [0, 2, 1]
             stacks[name] = torch.empty_permuted((copies, *tensor.shape), order, dtype=tensor.dtype, device=device)
         return stacks
 

@@ -7,6 +7,7 @@ import numpy as np
 from fednode.core.values import Record
 
 EPSILON = 1e-5
+BLOCK = 2**15  # weights that are moved at a time, so that the intermediate arrays stay in the cache
 
 
 class Optimiser(Record):
@@ -31,14 +32,16 @@ class Stepper:
         squares = np.square(gradient)
         shrink = min(1.0, self._max_norm / (math.sqrt(squares.sum()) + 1e-6))
         self._steps += 1
-        if self._rule == "rmsprop":
-            self._second += 0.01 * (shrink**2 * squares - self._second)
-            self.weights -= self._rate * shrink * gradient / (np.sqrt(self._second) + EPSILON)
-        else:
-            self._first += 0.1 * (shrink * gradient - self._first)
-            self._second += 0.001 * (shrink**2 * squares - self._second)
-            spread = np.sqrt(self._second) / math.sqrt(1 - 0.999**self._steps) + EPSILON
-            self.weights -= self._rate / (1 - 0.9**self._steps) * self._first / spread
+        for part in (slice(start, start + BLOCK) for start in range(0, len(gradient), BLOCK)):
+            weights, first, second = self.weights[part], self._first[part], self._second[part]
+            if self._rule == "rmsprop":
+                second += 0.01 * (shrink**2 * squares[part] - second)
+                weights -= self._rate * shrink * gradient[part] / (np.sqrt(second) + EPSILON)
+            else:
+                first += 0.1 * (shrink * gradient[part] - first)
+                second += 0.001 * (shrink**2 * squares[part] - second)
+                spread = np.sqrt(second) / math.sqrt(1 - 0.999**self._steps) + EPSILON
+                weights -= self._rate / (1 - 0.9**self._steps) * first / spread
 
     def optimiser(self) -> Optimiser:
         return Optimiser(weights=self.weights, first=self._first, second=self._second, steps=self._steps)
