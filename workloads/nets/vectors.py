@@ -3,7 +3,7 @@
 LLVM vectorises a loop only along its innermost axis, and never keeps a block of sums in registers
 across one. These intrinsics let a kernel say so itself. A vector has any width, and takes as many
 registers as the processor needs for it, so the order of a sum does not depend on the processor.
-Arrays are contiguous float32, read by flat index. No bounds are checked.
+Arrays are contiguous, of the vector's type, and read by flat index. No bounds are checked.
 """
 
 from typing import Any
@@ -24,27 +24,32 @@ _INDEX = ir.IntType(32)
 
 
 class _Vector(types.Type):
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(f"vector{width}")
+    def __init__(self, width: int, bits: int) -> None:
+        self.width, self.bits = width, bits
+        super().__init__(f"v{width}f{bits}")  # as LLVM's intrinsics name it
+
+
+def _in_llvm(kind: _Vector) -> Any:
+    return ir.VectorType(ir.FloatType() if kind.bits == 32 else ir.DoubleType(), kind.width)
 
 
 @register_model(_Vector)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Vector) -> None:
-        super().__init__(manager, kind, ir.VectorType(ir.FloatType(), kind.width))
+        super().__init__(manager, kind, _in_llvm(kind))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
-def of_width(width: int) -> tuple[Any, Any, Any]:
+def of_width(width: int, scalar: Any = types.float32) -> tuple[Any, Any, Any]:
     """The ways to make a vector: `load(array, index)`, `spread(array, index)` of one entry, and `constant(value)`."""
-    kind, vector = _Vector(width), ir.VectorType(ir.FloatType(), width)
+    kind = _Vector(width, scalar.bitwidth)
+    vector = _in_llvm(kind)
 
-    def splat(builder: Any, scalar: Any) -> Any:
-        first = builder.insert_element(vector(ir.Undefined), scalar, _INDEX(0))
+    def splat(builder: Any, value: Any) -> Any:
+        first = builder.insert_element(vector(ir.Undefined), value, _INDEX(0))
         return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, width)([0] * width))
 
     def emit_load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -60,7 +65,7 @@ def of_width(width: int) -> tuple[Any, Any, Any]:
     return (
         intrinsic(lambda typing, array, index: (kind(array, types.intp), emit_load)),
         intrinsic(lambda typing, array, index: (kind(array, types.intp), emit_spread)),
-        intrinsic(lambda typing, value: (kind(types.float32), emit_constant)),
+        intrinsic(lambda typing, value: (kind(scalar), emit_constant)),
     )
 
 
@@ -87,7 +92,7 @@ add, subtract, multiply, divide = map(_lanewise, ("fadd", "fsub", "fmul", "fdiv"
 def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
-        name = f"llvm.fmuladd.v{left.width}f32"
+        name = f"llvm.fmuladd.{left.name}"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
     return left(left, left, left), emit

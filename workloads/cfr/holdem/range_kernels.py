@@ -14,8 +14,7 @@ import numpy as np
 from numba import njit
 
 from fednode.workloads.cfr.holdem import endings
-from fednode.workloads.cfr.holdem.endings import COLUMN
-from fednode.workloads.cfr.holdem.lanes import LANES
+from fednode.workloads.cfr.holdem.endings import COLUMN, LANES
 from fednode.workloads.cfr.holdem.rules import FOLDED, SHOWDOWN
 from fednode.workloads.cfr.holdem.tree import BLOCK_END, COUNT, FIRST, MOVED, ROW, TURN
 
