@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fednode.core import seeds
+from fednode.core.arrays import Arrays
 from fednode.core.contract import Context
 from fednode.workloads.muzero import messages as m
 from fednode.workloads.muzero.config import SIZES
@@ -47,6 +48,11 @@ def shapes_of(network: str) -> dict[str, tuple[int, ...]]:
     for name, shape in layers.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[1:]}
     return shapes
+
+
+def weights_in(result: Arrays, network: str) -> np.ndarray:
+    """A run's result as one flat vector."""
+    return np.concatenate([result[name] for name in shapes_of(network)], None)
 
 
 def build(args: m.BuildArgs, context: Context | None = None) -> m.Built:

@@ -15,7 +15,7 @@ from fednode.workloads.muzero.narde.players import play_on
 from fednode.workloads.muzero.narde.position import DICE, OVER, PASS, STAGE, openings, scores
 from fednode.workloads.muzero.narde.rules import Rules
 from fednode.workloads.muzero.narde.text import drawn, written
-from fednode.workloads.muzero.networks import inferring, shapes_of
+from fednode.workloads.muzero.networks import inferring, weights_in
 from fednode.workloads.muzero.playing import match
 
 
@@ -23,8 +23,7 @@ def _acting(run: Finished) -> m.Acting:
     if not isinstance(run.config, MuZeroConfig):
         raise InputError(f"{run.path} is a run of the workload {run.config.workload}, which does not play Narde")
     network = run.config.training.network
-    weights = np.concatenate([run.result[name] for name in shapes_of(network)], None)
-    return m.Acting(network=network, weights=weights, search=run.config.evaluation_search)
+    return m.Acting(network=network, weights=weights_in(run.result, network), search=run.config.evaluation_search)
 
 
 def evaluate(run: Finished, episodes: int | None = None, against: Finished | None = None) -> dict[str, float]:

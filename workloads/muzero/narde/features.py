@@ -19,6 +19,9 @@ from fednode.workloads.muzero.narde.position import (
     PASS,
     POINTS,
     STAGE,
+    STEP_DIE,
+    STEP_FROM,
+    STEP_TO,
 )
 
 _TOTALS = 2 * 4 * POINTS
@@ -26,8 +29,7 @@ _DICE = _TOTALS + 2 * 3
 FEATURES = _DICE + 2 * 6 + 5
 
 # [ACTIONS, columns]. Steps share columns for their point, die and end; a pass and each roll have their own.
-_FROM, _DIE = np.divmod(np.arange(PASS), 6)
-_STEPS = np.hstack([np.eye(POINTS)[_FROM], np.eye(6)[_DIE], np.eye(POINTS + 1)[(_FROM - _DIE).clip(0)]])
+_STEPS = np.hstack([np.eye(POINTS)[STEP_FROM], np.eye(6)[STEP_DIE - 1], np.eye(POINTS + 1)[(STEP_TO + 1).clip(0)]])
 ACTION_FEATURES = np.hstack(
     [np.pad(_STEPS, ((0, ACTIONS - PASS), (0, 0))), np.eye(ACTIONS)[:, PASS:]], dtype=np.float32
 )

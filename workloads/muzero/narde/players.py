@@ -4,15 +4,24 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fednode.workloads.muzero.narde.position import HEAD, HOME, MOVING, PASS, PLAYER, ROLLING, STAGE, throw
+from fednode.workloads.muzero.narde.position import (
+    HEAD,
+    HOME,
+    MOVING,
+    PASS,
+    PLAYER,
+    ROLLING,
+    STAGE,
+    STEP_FROM,
+    STEP_TO,
+    throw,
+)
 from fednode.workloads.muzero.narde.rules import Rules
 
 # From positions and their legal moves to one move each.
 Player = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
-_FROM = np.arange(PASS) // 6
-_TO = _FROM - np.arange(PASS) % 6 - 1  # below zero when bearing off
-_MERITS = 8 * (_TO < 0) + 4 * (_FROM == HEAD) + 4 * (_FROM >= HOME) + _FROM / 32
+_MERITS = 8 * (STEP_TO < 0) + 4 * (STEP_FROM == HEAD) + 4 * (STEP_FROM >= HOME) + STEP_FROM / 32
 
 
 def at_random(positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -22,7 +31,7 @@ def at_random(positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator
 
 def by_heuristic(positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Bears off, leaves the head, and moves what is not yet home; then takes new points, and keeps those it has."""
-    takes, gives_up = (_TO >= 0) & (positions[:, _TO.clip(0)] == 0), positions[:, _FROM] == 1
+    takes, gives_up = (STEP_TO >= 0) & (positions[:, STEP_TO.clip(0)] == 0), positions[:, STEP_FROM] == 1
     merits = np.where(legal[:, :PASS], _MERITS + takes - 1.0 * gives_up, -np.inf)
     return np.where(legal[:, PASS], PASS, merits.argmax(1))
 

@@ -18,6 +18,8 @@ MOVING, ROLLING, OVER = range(3)  # the stages; a game that is over is seen by i
 
 PASS = POINTS * 6  # below it, the action 6 * (point - 1) + die - 1 is a step
 MOVES = PASS + 1
+STEP_FROM, STEP_DIE = np.arange(PASS) // 6, np.arange(PASS) % 6 + 1  # each step's first index, and its die
+STEP_TO = STEP_FROM - STEP_DIE  # below zero when bearing off
 MOST_MOVES = 2 * CHECKERS  # that can be legal at once
 
 ROLLS = np.array([(high, low) for high in range(1, 7) for low in range(1, high + 1)], np.int8)  # from MOVES on

@@ -2,7 +2,18 @@
 
 import numpy as np
 
-from fednode.workloads.muzero.narde.position import CHECKERS, DICE, FROM_HEAD, MOVING, PASS, PLAYER, POINTS, STAGE
+from fednode.workloads.muzero.narde.position import (
+    CHECKERS,
+    DICE,
+    FROM_HEAD,
+    MOVING,
+    PASS,
+    PLAYER,
+    POINTS,
+    STAGE,
+    STEP_FROM,
+    STEP_TO,
+)
 from fednode.workloads.muzero.narde.rules import Rules
 
 
@@ -31,6 +42,5 @@ def written(move: int, opposing: bool = False) -> str:
     """As in 24-18 or 3-off. An opposing move gets the viewer's numbers."""
     if move == PASS:
         return "pass"
-    start = move // 6
-    end, shift = start - move % 6 - 1, POINTS // 2 * opposing
+    start, end, shift = STEP_FROM[move], STEP_TO[move], POINTS // 2 * opposing
     return f"{(start + shift) % POINTS + 1}-{(end + shift) % POINTS + 1 if end >= 0 else 'off'}"
