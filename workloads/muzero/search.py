@@ -48,7 +48,6 @@ def search(
     for node in range(1, nodes):
         tree.descend(trees, node, visits[node - 1], settings.value_scale, parents, actions)
         trees.outputs[node] = model.extend(node, parents, actions)
-        tree.back_up(trees, node)
     return Found(*tree.conclude(trees, legal, settings.value_scale))
 
 

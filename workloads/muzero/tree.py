@@ -14,6 +14,7 @@ import numpy as np
 from numba import njit
 
 from fednode.workloads.muzero.narde.position import MOST_MOVES, MOVES, MOVING, ODDS, OVER, ROLLING
+from fednode.workloads.nets.vectors import prefetch
 
 Array = np.ndarray
 
@@ -32,6 +33,7 @@ NODE = np.dtype(
         ("normaliser", np.float32),  # the sum that turns its logits into priors, as a logarithm
         ("estimate", np.float32),  # the model's value
         ("value", np.float32),  # the search's
+        ("pull", np.float32),  # its share of the improved policy, not normalised; valid only within one choice
     ],
     align=True,
 )
@@ -57,19 +59,16 @@ def _worth(child: np.void) -> float:
 
 
 @_inner
-def _summary(nodes: Array, at: int, scale: float) -> tuple[float, float, float]:
-    """The weight of values against logits, the value assumed for an untried move, and the priors of those tried."""
-    most, tried, weighted, child = 0, 1e-30, 0.0, nodes[at]["child"]
+def _summary(nodes: Array, at: int, scale: float) -> tuple[float, float, float, float]:
+    """The weight of values against logits, an untried move's assumed value, the priors tried, and the best value."""
+    most, tried, weighted, top, child = 0, 1e-30, 0.0, -np.inf, nodes[at]["child"]
     while child != NONE:
-        node = nodes[child]
-        most, tried, weighted = (
-            max(most, node["visits"]),
-            tried + node["prior"],
-            weighted + node["prior"] * _worth(node),
-        )
-        child = node["sibling"]
+        node, worth = nodes[child], _worth(nodes[child])
+        most, top = max(most, node["visits"]), max(top, worth)
+        tried, weighted, child = tried + node["prior"], weighted + node["prior"] * worth, node["sibling"]
     visits = nodes[at]["visits"]
-    return (VISITS_BEFORE + most) * scale, (nodes[at]["estimate"] + (visits - 1) * weighted / tried) / visits, tried
+    assumed = (nodes[at]["estimate"] + (visits - 1) * weighted / tried) / visits
+    return (VISITS_BEFORE + most) * scale, assumed, tried, max(top, assumed)
 
 
 @_inner
@@ -81,19 +80,16 @@ def _choose_move(nodes: Array, at: int, logits: Array, scale: float) -> tuple[in
     prior = np.exp(logits[node["untried"]] - node["normaliser"])
     if node["child"] == NONE:
         return NONE, node["untried"], prior
-    weight, assumed, tried = _summary(nodes, at, scale)
-    top, child = assumed, node["child"]
-    while child != NONE:
-        top, child = max(top, _worth(nodes[child])), nodes[child]["sibling"]
+    weight, assumed, tried, top = _summary(nodes, at, scale)
     boost = np.exp(weight * (assumed - top))
     total, child = max(0.0, 1 - tried) * boost + 1e-300, node["child"]
     while child != NONE:
-        total += nodes[child]["prior"] * np.exp(weight * (_worth(nodes[child]) - top))
-        child = nodes[child]["sibling"]
-    best, chosen, child = prior * boost / total if prior else -np.inf, NONE, node["child"]
+        nodes[child]["pull"] = nodes[child]["prior"] * np.exp(np.float32(weight * (_worth(nodes[child]) - top)))
+        total, child = total + nodes[child]["pull"], nodes[child]["sibling"]
+    per_pull, per_visit = 1 / total, 1 / node["visits"]
+    best, chosen, child = prior * boost * per_pull if prior else -np.inf, NONE, node["child"]
     while child != NONE:
-        share = nodes[child]["prior"] * np.exp(weight * (_worth(nodes[child]) - top)) / total
-        lag = share - nodes[child]["visits"] / node["visits"]
+        lag = nodes[child]["pull"] * per_pull - nodes[child]["visits"] * per_visit
         if lag > best:
             best, chosen = lag, child
         child = nodes[child]["sibling"]
@@ -150,6 +146,29 @@ def _begin(node: np.void, parent: int, action: int, prior: float) -> None:
     node["visits"] = 0
 
 
+@_inner
+def _back_up(nodes: Array, new: int, output: Array) -> None:
+    """Read the model's output for node `new`, and value every node above it afresh.
+
+    Before a roll the value is an expectation in which untried rolls count as the model's estimate. A plain mean
+    of the few that were tried would bury the difference between two moves under the luck of the dice.
+    """
+    leaf, stage = nodes[new], MOVING
+    for other in (ROLLING, OVER):
+        if leaf["action"] < MOVES and output[STAGES + other] > output[STAGES + stage]:
+            stage = other
+    leaf["stage"], leaf["visits"], leaf["estimate"], leaf["value"] = stage, 1, output[VALUE], output[VALUE]
+    at = leaf["parent"]
+    while at != NONE:
+        node = nodes[at]
+        node["visits"] += 1
+        gain, child, per_visit = 0.0, node["child"], 1 / node["visits"]
+        while child != NONE:
+            share = nodes[child]["prior"] if node["stage"] == ROLLING else nodes[child]["visits"] * per_visit
+            gain, child = gain + share * (_worth(nodes[child]) - node["estimate"]), nodes[child]["sibling"]
+        node["value"], at = node["estimate"] + gain, node["parent"]
+
+
 @_kernel
 def plant(trees: Trees, legal: Array, noise: Array) -> Array:
     """Make the roots from `outputs[0]` and [B, MOST_MOVES] of noise. Returns how many candidates each has."""
@@ -178,10 +197,15 @@ def plant(trees: Trees, legal: Array, noise: Array) -> Array:
 def descend(trees: Trees, new: int, visits: Array, scale: float, parents: Array, actions: Array) -> None:
     """Add node `new` below the root's best candidate with `visits`, and name its parent and action.
 
+    The last simulation is backed up only here, so that each tree is fetched into the cache once for both.
     A descent that meets the end of the game has nothing to add, and only counts as another visit there.
     """
     for game in range(len(parents)):
         nodes, reached = trees.nodes[game], trees.reached[game]
+        for node in range(new if game + 1 < len(parents) else 0):  # the model's call has pushed the next tree out
+            prefetch(trees.nodes[game + 1], node)
+        if new > 1:
+            _back_up(nodes, new - 1, trees.outputs[new - 1, game])
         place = _choose_candidate(nodes, trees.candidates[game], trees.lead[game], reached, visits[game], scale)
         at, child, action = 0, reached[place], trees.candidates[game, place]
         prior = np.exp(np.float64(trees.outputs[0, game, action] - nodes[0]["normaliser"]))
@@ -204,31 +228,6 @@ def descend(trees: Trees, new: int, visits: Array, scale: float, parents: Array,
 
 
 @_kernel
-def back_up(trees: Trees, new: int) -> None:
-    """Read `outputs[new]`, and value every node above it afresh.
-
-    Before a roll the value is an expectation in which untried rolls count as the model's estimate. A plain mean
-    of the few that were tried would bury the difference between two moves under the luck of the dice.
-    """
-    for game in range(len(trees.nodes)):
-        nodes, output = trees.nodes[game], trees.outputs[new, game]
-        leaf, stage = nodes[new], MOVING
-        for other in (ROLLING, OVER):
-            if leaf["action"] < MOVES and output[STAGES + other] > output[STAGES + stage]:
-                stage = other
-        leaf["stage"], leaf["visits"], leaf["estimate"], leaf["value"] = stage, 1, output[VALUE], output[VALUE]
-        at = leaf["parent"]
-        while at != NONE:
-            node = nodes[at]
-            node["visits"] += 1
-            gain, child = 0.0, node["child"]
-            while child != NONE:
-                share = nodes[child]["prior"] if node["stage"] == ROLLING else nodes[child]["visits"] / node["visits"]
-                gain, child = gain + share * (_worth(nodes[child]) - node["estimate"]), nodes[child]["sibling"]
-            node["value"], at = node["estimate"] + gain, node["parent"]
-
-
-@_kernel
 def conclude(trees: Trees, legal: Array, scale: float) -> tuple[Array, Array, Array, Array]:
     """For each root: the move to make, the legal moves, the improved policy over them, and its value."""
     games = len(legal)
@@ -237,7 +236,8 @@ def conclude(trees: Trees, legal: Array, scale: float) -> tuple[Array, Array, Ar
     worths, scores = np.empty(MOVES), np.empty(MOST_MOVES)
     for game in range(games):
         nodes, candidates = trees.nodes[game], trees.candidates[game]
-        weight, assumed, _ = _summary(nodes, 0, scale)
+        _back_up(nodes, len(nodes) - 1, trees.outputs[-1, game])
+        weight, assumed, _, _ = _summary(nodes, 0, scale)
         worths[:], most, child = assumed, 0, nodes[0]["child"]
         while child != NONE:
             worths[nodes[child]["action"]], most = _worth(nodes[child]), max(most, nodes[child]["visits"])

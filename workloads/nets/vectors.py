@@ -118,6 +118,20 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), emit
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring an entry of any type into the cache, without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[_INDEX] * 3])
+        address = builder.bitcast(_address(context, builder, signature.args[0], *args), cgutils.voidptr_t)
+        reading, nearest, data = _INDEX(0), _INDEX(3), _INDEX(1)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, reading, nearest, data])
+
+    return types.void(array, types.intp), emit
+
+
 @njit("f4[::1](i8)", cache=True)
 def aligned_zeros(count: int) -> np.ndarray:
     """They start at a cache line: a vector that straddles two takes twice as long to load."""
