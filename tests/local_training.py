@@ -161,7 +161,9 @@ def plain(model, sizes, epochs=2, momentum=0.0, weight_decay=0.0, max_grad_norm=
     return {name: np.average([change[name] for change in changes], 0, weights) for name in changes[0]}, loss_sum
 
 
-def fused(model, sizes, epochs=2, precision="fp32", device="cpu", capture=None, shape=SHAPE, poison=None, **descent):
+def fused(
+    model, sizes, epochs=2, precision="fp32", device="cpu", capture=None, shape=SHAPE, poison=None, spare=0, **descent
+):
     (x, y, holdings), context = data(sizes, shape), task_context(device, precision=precision)
     if poison is not None:
         x[holdings[poison][0]] = np.inf
@@ -169,7 +171,7 @@ def fused(model, sizes, epochs=2, precision="fp32", device="cpu", capture=None, 
     network, descent = context.cached(spec, lambda: Network(model, shape)), Descent(**{"micro_batch": BATCH} | descent)
     local = Local(descent=descent, batch_size=BATCH, epochs=epochs, steps=None, random_crop=0, random_flip=False)
     work = Assignment(model=spec, local=local, rate=RATE, seed=7, round=3, clients=list(range(len(sizes))))
-    learner = Learner(network, len(sizes), descent, losses.cross_entropy, device, precision, capture)
+    learner = Learner(network, len(sizes) + spare, descent, losses.cross_entropy, device, precision, capture)
     weights = {name: value.numpy() for name, value in model.state_dict().items()}
     update = clients.train_group(work, learner, weights, Feed(x, y, holdings, device), context)
     return update.replace(

@@ -41,14 +41,18 @@ class Network:
     def noise(self) -> tuple[Noise, ...]:
         return self._programs[True].noise if self._programs else ()
 
-    def allocate(self, copies: int, device: str) -> dict[str, Tensor]:
-        """Room for the weights and buffers, each [G, ...], in the order that its layer reads fastest."""
+    def allocate(self, copies: int, device: str, transposed: bool = True) -> dict[str, Tensor]:
+        """Room for the weights and buffers, each [G, ...], in the order that its layer reads fastest.
+
+        Matrices that are not `transposed` are quicker to fill and to read out. The order decides rounding, so it
+        must not follow from `copies`: a group may train in room that a wider one left.
+        """
         stacks = {}
         for name, tensor in self.tensors.items():
             order = list(range(tensor.dim() + 1))
             if self._programs and tensor.dim() == 4:
                 order = [0, 1, 3, 4, 2]
-            elif self._programs and tensor.dim() == 2 and copies > 1:
+            elif self._programs and tensor.dim() == 2 and transposed:
                 order = [0, 2, 1]
             stacks[name] = torch.empty_permuted((copies, *tensor.shape), order, dtype=tensor.dtype, device=device)
         return stacks

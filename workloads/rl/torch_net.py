@@ -29,7 +29,8 @@ class TorchNet:
         self.part_size = 128 if device == "cpu" else 8192
         self._network, self._shapes, self._device = network, shapes, device
         self._sides, self._precision, self._recompute = sides, precision, recompute
-        self._stacks = {name: stack.requires_grad_() for name, stack in network.allocate(1, device).items()}
+        stacks = network.allocate(1, device, transposed=False)
+        self._stacks = {name: stack.requires_grad_() for name, stack in stacks.items()}
         self._scale = LossScale(1, device) if precision == "fp16" else None
         self._output = torch.empty(0)
 

@@ -32,6 +32,13 @@ def test_fused_layers_agree_with_a_plain_loop(name, sizes):
     assert_agree(fused(model, sizes), plain(model, sizes))
 
 
+@pytest.mark.parametrize("sizes", [(20,), (20, 9)])
+@pytest.mark.parametrize("name", FUSED)
+def test_the_bits_do_not_depend_on_room_that_a_wider_group_left(name, sizes):
+    model = FUSED[name]()
+    np.testing.assert_equal(fused(model, sizes, spare=2).change, fused(model, sizes).change)
+
+
 @pytest.mark.parametrize("name", FUSED)
 def test_fused_evaluation_agrees_with_the_model(name):
     model, x = FUSED[name]().eval(), torch.randn(4, *SHAPE)
