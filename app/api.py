@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fednode.coordinator import folder
-from fednode.core.config import Config
 from fednode.core.loading import Source, load_config
 from fednode.core.trust import read_trust
 from fednode.launch import Launch, conduct
@@ -43,14 +42,10 @@ def resume(
 ) -> Run:
     """Continue a run from its last checkpoint. `overrides` may change fleet keys and lengthen it."""
     launch = Launch(Path(run), nodes, trust=read_trust(), progress=progress, force=force, resuming=True)
-    return conduct(stored_config(Path(run), overrides), launch)
+    return conduct(folder.read_config(Path(run), overrides), launch)
 
 
 def load(run: PathLike) -> Run:
     """Open a run folder."""
     folder.read_record(Path(run))
     return Run(Path(run))
-
-
-def stored_config(run: Path, overrides: Sequence[str] = ()) -> Config:
-    return folder.read_config(run, overrides)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fednode import api
+from fednode.coordinator import folder
 from fednode.core import modules, registry
 from fednode.core.config import Hardware
 from fednode.core.errors import InputError
@@ -23,7 +24,7 @@ def open_finished(path: Path, overrides: Sequence[str] = ()) -> Finished:
             raise InputError(
                 f"{override} would change what was trained; only evaluation, seed and module_path can be set"
             )
-    run, config = api.load(path), api.stored_config(path, overrides)
+    run, config = api.load(path), folder.read_config(path, overrides)
     allowed = Allowed(modules.fingerprints(config.references(), config.module_path), config.module_path)
     context = TaskContext(NodeState(Hardware(), "cpu", allowed, None), Recent(OBJECTS), fetch=lambda blob: ())
     return Finished(path, config, run.record["inputs"], run.result, context)

@@ -32,7 +32,7 @@ def verify(path: Path, launch: Launch) -> Verdict:
     rows, record = original.metrics, original.record
     if not rows:
         raise InputError(f"{path} has recorded no step")
-    config = api.stored_config(path).edited("output.plot", False).edited("nodes.simulated", True)
+    config = folder.read_config(path).edited("output.plot", False).edited("nodes.simulated", True)
     watched: list[Status] = []
     difference, agreed = "", 0
 

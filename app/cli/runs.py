@@ -77,9 +77,9 @@ def resume(
     client_tokens: ClientTokens = None,
 ) -> None:
     """Continue a run from its last checkpoint. KEY=VALUE may change fleet keys and lengthen it."""
-    from fednode.api import stored_config
+    from fednode.coordinator.folder import read_config
 
-    config, trust = stored_config(run, overrides or ()), credentials.read(client_tokens)
+    config, trust = read_config(run, overrides or ()), credentials.read(client_tokens)
     _conduct(config, how, trust, listen=_address(listen), out=run, nodes=nodes, resuming=True)
 
 
