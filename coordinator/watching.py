@@ -12,7 +12,7 @@ from fednode.coordinator import folder
 from fednode.coordinator.view import RunView
 from fednode.core import documents
 
-PUSH_SECONDS = 2.0  # a browser spends about 60 ms on an update, perhaps on the cores that the run uses
+PUSH_SECONDS = 4.0  # a browser spends about 0.1 s on an update, perhaps on the cores that the run uses
 MAX_STREAMS = 32
 
 CLOSING = web.AppKey("closing", asyncio.Event)  # set when the server shuts down
