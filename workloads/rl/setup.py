@@ -10,10 +10,13 @@ from fednode.core.errors import InputError
 from fednode.workloads.rl import messages as m
 from fednode.workloads.rl.config import Env, RLConfig, Training
 from fednode.workloads.rl.driver import RLDriver
+from fednode.workloads.rl.env_ids import procgen_game
 
 ENVS_PER_SHARD = 16
 CHEAP_ENVS_PER_SHARD = 256  # in a native vector form, and without images
 MAX_WEIGHTS = 2**28
+ROLLOUT_COPIES = 5  # that a process holds while rollouts are packed, sent and unpacked, as measured
+PROCGEN_BYTES = 480 * 10**6  # of EnvPool and the games' pictures, in each node
 
 
 def env_spec(config: RLConfig, evaluating: bool = False) -> m.EnvSpec:
@@ -69,9 +72,10 @@ async def prepare(config: RLConfig, fleet: Fleet, recalled: Mapping[str, Any]) -
         config = config.edited(name, value)
     rollout = per_update * ((1 if policy.spaces.is_image else 4) * math.prod(policy.spaces.observation) + 64)
     rollout += per_update * policy.spaces.head * policy.spaces.masked
+    games = PROCGEN_BYTES if procgen_game(env.id) else 0
     memory = Memory(
-        driver=(3 + training.lag) * rollout + 10 * built.weights.nbytes,
-        per_task=3 * rollout // training.learners + 10 * built.weights.nbytes,
+        driver=(ROLLOUT_COPIES + training.lag) * rollout + 10 * built.weights.nbytes,
+        per_task=ROLLOUT_COPIES * rollout // training.learners + 10 * built.weights.nbytes + games,
         tasks=training.learners,
         advice="lower env.num_envs or training.n_steps",
     )

@@ -302,6 +302,18 @@ def test_starpilot_resumes_with_the_same_bytes():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("envpool"), reason="needs the procgen extra")
+def test_starpilot_takes_about_the_memory_that_was_estimated(processes):
+    settings = {"n_steps": 64, "total_timesteps": 6000, "n_epochs": 1, "learners": 2}
+    config = rl("StarpilotEasy-v0", env_keys={"num_envs": 32, "shards": 2}, evaluation={"episodes": 1}, **settings)
+    run = processes.start("run", processes.config(config), "--nodes=2", "--out=run")
+    run.ends()
+    estimate = 1e6 * int(run.says(r"estimated memory: ([\d,]+) MB")[1].replace(",", ""))
+    samples = json.loads(Path("run/dashboard/activity.json").read_text())["memory"]
+    assert max(coordinator + nodes for _, coordinator, nodes in samples) == pytest.approx(estimate, rel=0.4)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("name", "target"),
