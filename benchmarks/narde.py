@@ -17,9 +17,10 @@ from fednode.workloads.muzero.agent import LearnedModel
 from fednode.workloads.muzero.config import SIZES, Search
 from fednode.workloads.muzero.narde import kernels
 from fednode.workloads.muzero.narde.position import DICE, FROM_HEAD, PASS, POINTS, step_action
-from fednode.workloads.muzero.networks import Networks, build, weights_in
+from fednode.workloads.muzero.networks import Networks, build, shapes_of
 from fednode.workloads.muzero.operations import typical_positions
 from fednode.workloads.muzero.search import search
+from fednode.workloads.nets.flat import joined
 from fednode.workloads.nets.threads import threads
 
 POSITIONS, GAMES = 2000, 256
@@ -89,7 +90,7 @@ def main() -> None:
     if args.run:
         run = fednode.load(args.run)
         size = run.config["training"]["network"]
-        agents.append((f"{size}, trained", size, weights_in(run.result, size)))
+        agents.append((f"{size}, trained", size, joined(run.result, shapes_of(size))))
     print()
     with threads(1), torch.inference_mode():
         print_table(

@@ -12,6 +12,7 @@ import numpy as np
 from fednode.core import arrays, files, seeds
 from fednode.core.errors import InputError
 from fednode.core.finished import Finished, mean_with_interval
+from fednode.core.prompts import ask
 from fednode.core.tables import as_text
 from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.game import CHANCE, END, Game, moves_at
@@ -105,25 +106,23 @@ def play(run: Finished) -> None:
         state, seat = game.start(), played % 2
         print(f"\nGame {played + 1}: you play {('first', 'second')[seat]}. Enter quit to stop.")
         while (turn := game.turn(state)) != END:
-            if turn != seat:
-                move = _move(game, state, strategy, rng)
-            elif (answer := _ask(game.knowledge(state), list(game.actions(state)))) is None:
+            try:
+                move = _ask(game, state) if turn == seat else _move(game, state, strategy, rng)
+            except EOFError:
                 return
-            else:
-                move = answer
             state = game.after(state, move)
         won = game.payoff(state) * (1 - 2 * seat) + 0
         played, total = played + 1, total + won
         print(f"It went: {state}\nYou get {won:+g}, and have {total:+g} after {played}.")
 
 
-def _ask(knowledge: str, actions: list[str]) -> str | None:
-    while True:
-        try:
-            answer = input(f"You know: {knowledge}\n{', '.join(actions)}? ").strip().lower()
-        except EOFError:
-            return None
+def _ask(game: Game[Any], state: Any) -> str:
+    actions = game.actions(state)
+
+    def read(answer: str) -> str:
         begun = [action for action in actions if answer and action.lower().startswith(answer)]
-        matches = [action for action in begun if action.lower() == answer] or begun
-        if len(matches) == 1 or answer == "quit":
-            return matches[0] if matches else None
+        if len(matches := [action for action in begun if action.lower() == answer] or begun) != 1:
+            raise InputError("write one of these actions, or enough of its start to tell it from the others")
+        return matches[0]
+
+    return ask(f"You know: {game.knowledge(state)}\n{', '.join(actions)}", read)

@@ -1,9 +1,7 @@
 """A step of MuZero: the nodes play games while the learner trains on earlier ones, and then it gets the new."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +14,7 @@ from fednode.core.errors import RunError
 from fednode.core.values import Record
 from fednode.workloads.muzero import messages as m
 from fednode.workloads.muzero.config import SIZES, MuZeroConfig
+from fednode.workloads.nets.flat import Built, parts
 from fednode.workloads.nets.optimiser import Optimiser
 from fednode.workloads.nets.schedules import Pace
 from fednode.workloads.nets.team import Learned
@@ -36,7 +35,7 @@ class State(Record):
 class MuZeroDriver:
     plan: Plan
     config: MuZeroConfig
-    built: m.Built
+    built: Built
     horizon: int
 
     async def init(self, fleet: Fleet) -> State:
@@ -72,9 +71,7 @@ class MuZeroDriver:
         return state.step >= self.config.training.steps
 
     async def finish(self, state: State, fleet: Fleet) -> Arrays:
-        shapes = self.built.shapes
-        parts = np.split(state.optimiser.weights, list(accumulate(map(math.prod, shapes.values())))[:-1])
-        return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}
+        return parts(state.optimiser.weights, self.built.shapes)
 
     def _self_play(self, state: State) -> list[Task]:
         config, training = self.config, self.config.training
@@ -116,7 +113,7 @@ def matches(config: MuZeroConfig, weights: np.ndarray, opponent: str | m.Acting)
 
 async def prepare(config: MuZeroConfig, fleet: Fleet, recalled: Mapping[str, Any]) -> MuZeroDriver:
     training = config.training
-    built = await fleet.call(Task("build", m.BuildArgs(network=training.network, seed=config.seed)), m.Built)
+    built = await fleet.call(Task("build", m.BuildArgs(network=training.network, seed=config.seed)), Built)
     horizon = training.steps if training.horizon == "auto" else training.horizon
     config = config.edited("training.horizon", horizon)
     headline = ("wins_against_random", "wins_against_heuristic", "value_loss", "policy_loss")

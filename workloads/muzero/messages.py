@@ -15,11 +15,6 @@ class BuildArgs(Record):
     seed: int
 
 
-class Built(Record):
-    weights: np.ndarray
-    shapes: dict[str, tuple[int, ...]]
-
-
 class Acting(Record):
     network: str
     weights: np.ndarray

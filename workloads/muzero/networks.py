@@ -16,12 +16,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from fednode.core import seeds
-from fednode.core.arrays import Arrays
 from fednode.core.contract import Context
 from fednode.workloads.muzero import messages as m
 from fednode.workloads.muzero.config import SIZES
 from fednode.workloads.muzero.narde.features import ACTION_FEATURES, FEATURES
 from fednode.workloads.muzero.tree import OUTPUTS
+from fednode.workloads.nets.flat import Built
 from fednode.workloads.nets.precision import autocast
 from fednode.workloads.nets.threads import threads
 
@@ -50,17 +50,12 @@ def shapes_of(network: str) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def weights_in(result: Arrays, network: str) -> np.ndarray:
-    """A run's result as one flat vector."""
-    return np.concatenate([result[name] for name in shapes_of(network)], None)
-
-
-def build(args: m.BuildArgs, context: Context | None = None) -> m.Built:
+def build(args: m.BuildArgs, context: Context | None = None) -> Built:
     rng, shapes, parts = seeds.generator(args.seed, "weights"), shapes_of(args.network), []
     for name, shape in shapes.items():
         spread = 0 if name.endswith("bias") else 0.3 if name.endswith("actions") else shape[0] ** -0.5
         parts.append(rng.normal(0, spread * (0.1 if name.startswith(_START_SMALL) else 1), shape))
-    return m.Built(weights=np.concatenate(parts, None).astype(np.float32), shapes=shapes)
+    return Built(weights=np.concatenate(parts, None).astype(np.float32), shapes=shapes)
 
 
 class Networks:

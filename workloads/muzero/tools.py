@@ -2,11 +2,13 @@
 
 import math
 import re
+from contextlib import suppress
 
 import numpy as np
 
 from fednode.core.errors import InputError
 from fednode.core.finished import Finished
+from fednode.core.prompts import ask
 from fednode.workloads.muzero import messages as m
 from fednode.workloads.muzero.agent import Agent
 from fednode.workloads.muzero.config import MuZeroConfig
@@ -15,15 +17,17 @@ from fednode.workloads.muzero.narde.players import play_on
 from fednode.workloads.muzero.narde.position import DICE, OVER, PASS, STAGE, openings, scores
 from fednode.workloads.muzero.narde.rules import Rules
 from fednode.workloads.muzero.narde.text import drawn, written
-from fednode.workloads.muzero.networks import inferring, weights_in
+from fednode.workloads.muzero.networks import inferring, shapes_of
 from fednode.workloads.muzero.playing import match
+from fednode.workloads.nets.flat import joined
 
 
 def _acting(run: Finished) -> m.Acting:
     if not isinstance(run.config, MuZeroConfig):
         raise InputError(f"{run.path} is a run of the workload {run.config.workload}, which does not play Narde")
     network = run.config.training.network
-    return m.Acting(network=network, weights=weights_in(run.result, network), search=run.config.evaluation_search)
+    weights = joined(run.result, shapes_of(network))
+    return m.Acting(network=network, weights=weights, search=run.config.evaluation_search)
 
 
 def evaluate(run: Finished, episodes: int | None = None, against: Finished | None = None) -> dict[str, float]:
@@ -58,13 +62,12 @@ def play(run: Finished) -> None:
         return moves
 
     played = total = 0
-    with inferring(run.context):
+    with inferring(run.context), suppress(EOFError):
         while True:
             print(f"\nGame {played + 1}: you are X, and move from 24 down to 1. Enter quit to stop.")
             game = play_on(rules, openings(np.array([played % 2])), (None, aloud), rng)
             while game[0, STAGE] != OVER:
-                if (move := _ask(game[0], np.flatnonzero(rules.legal(game)).tolist())) is None:
-                    return
+                move = _ask(game[0], np.flatnonzero(rules.legal(game)).tolist())
                 game = play_on(rules, rules.step(game, np.array([move])), (None, aloud), rng)
             played, total = played + 1, total + (won := scores(game, 0)[0])
             print(f"{drawn(game[0])}\nYou get {won:+}, and have {total:+} after {played}.")
@@ -74,19 +77,19 @@ def _dice(position: np.ndarray) -> str:
     return " ".join(str(die) for die in position[DICE : DICE + 4] if die)
 
 
-def _ask(position: np.ndarray, legal: list[int]) -> int | None:
+def _ask(position: np.ndarray, legal: list[int]) -> int:
     """Where either die bears a checker off, the smaller is used."""
     print(f"\n{drawn(position)}")
     if legal == [PASS]:
         print("You cannot move.")
         return PASS
     offered = {written(move): move for move in reversed(legal)}
-    while True:
-        try:
-            answer = re.sub(r"[\s/,-]+", "-", input(f"{', '.join(offered)}? ").strip().lower())
-        except EOFError:
-            return None
-        matching = [move for text, move in offered.items() if not answer or answer in (text, text.partition("-")[0])]
-        if len(matching) == 1 or answer == "quit":
-            return matching[0] if matching else None
-        print("Enter one of these steps. Its first point is enough if no other starts there.")
+
+    def read(answer: str) -> int:
+        step = re.sub(r"[\s/,-]+", "-", answer)
+        matching = [move for text, move in offered.items() if not step or step in (text, text.partition("-")[0])]
+        if len(matching) != 1:
+            raise InputError("write one of these steps. Its first point is enough if no other starts there")
+        return matching[0]
+
+    return ask(", ".join(offered), read)

@@ -10,13 +10,13 @@ from fednode.core.arrays import Arrays
 from fednode.core.contract import Fleet, Metrics, Plan, Shard, Task
 from fednode.core.errors import RunError
 from fednode.core.values import Record, Ticket
+from fednode.workloads.nets.flat import Built, parts
 from fednode.workloads.nets.optimiser import Optimiser
 from fednode.workloads.nets.schedules import Pace
 from fednode.workloads.rl import learning
 from fednode.workloads.rl import messages as m
 from fednode.workloads.rl.config import RLConfig
 from fednode.workloads.rl.moments import Moments
-from fednode.workloads.rl.weights import parts
 
 RECENT_EPISODES = 100
 EPISODES_PER_TASK = 10
@@ -42,7 +42,7 @@ class RLDriver:
     plan: Plan
     config: RLConfig
     policy: m.PolicySpec
-    built: m.Built
+    built: Built
     actors: dict[Shard, m.ActorArgs]
     evaluation_env: m.EnvSpec
     horizon: int

@@ -58,11 +58,6 @@ class BuildArgs(Record):
     log_std: float
 
 
-class Built(Record):
-    weights: np.ndarray  # flat
-    shapes: dict[str, tuple[int, ...]]  # of its parts, by `state_dict` name
-
-
 class ActorArgs(Record):
     env: EnvSpec
     policy: PolicySpec

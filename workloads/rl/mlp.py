@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from fednode.workloads.nets.flat import Shapes, parts
 from fednode.workloads.nets.vectors import aligned_zeros
 from fednode.workloads.rl import mlp_kernels as kernels
 from fednode.workloads.rl.messages import PolicySpec
-from fednode.workloads.rl.weights import Shapes, parts
 
 MAX_WIDTH = 512  # the kernels pad every layer to the widest
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from fednode.core.contract import Context
 from fednode.workloads.nets.exclusive import exclusively
+from fednode.workloads.nets.flat import Shapes
 from fednode.workloads.nets.network import Network
 from fednode.workloads.rl.messages import NATURE_SMALLEST, PolicySpec
 from fednode.workloads.rl.mlp import MAX_WIDTH, Mlp
 from fednode.workloads.rl.policy import ActorCritic
 from fednode.workloads.rl.torch_net import TorchNet
-from fednode.workloads.rl.weights import Shapes
 
 
 class Net(Protocol):

@@ -3,6 +3,7 @@
 from fednode.core import seeds
 from fednode.core.contract import Context
 from fednode.workloads.nets.exclusive import exclusively
+from fednode.workloads.nets.flat import Built
 from fednode.workloads.rl import environments, weights
 from fednode.workloads.rl import messages as m
 from fednode.workloads.rl.actor import Actor
@@ -18,9 +19,9 @@ def describe(args: m.EnvSpec, context: Context) -> m.Described:
         return environments.describe(args, context)
 
 
-def build(args: m.BuildArgs, context: Context) -> m.Built:
+def build(args: m.BuildArgs, context: Context) -> Built:
     shapes, rng = shapes_of(args.policy), seeds.generator(args.seed, "weights")
-    return m.Built(weights=weights.initial(shapes, args.policy.network, args.log_std, rng), shapes=dict(shapes))
+    return Built(weights=weights.initial(shapes, args.policy.network, args.log_std, rng), shapes=dict(shapes))
 
 
 def evaluate(args: m.EvaluateArgs, context: Context) -> m.Returns:

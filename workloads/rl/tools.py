@@ -10,6 +10,7 @@ from PIL import Image
 from fednode.core import arrays, files
 from fednode.core.errors import InputError, RunError
 from fednode.core.finished import Finished, mean_with_interval
+from fednode.workloads.nets.flat import joined
 from fednode.workloads.rl import messages as m
 from fednode.workloads.rl import policy as policy_module
 from fednode.workloads.rl.config import RLConfig
@@ -31,7 +32,7 @@ def evaluate(run: Finished, episodes: int | None = None, gif: Path | None = None
     policy, env = m.PolicySpec.model_validate(run.inputs["policy"]), env_spec(config, evaluating=True)
     if describe(env, run.context).spaces != policy.spaces:
         raise InputError(f"{env.id} no longer has the observations and actions that the policy was trained on")
-    weights, moments = np.concatenate([run.result[name].ravel() for name in shapes_of(policy)]), None
+    weights, moments = joined(run.result, shapes_of(policy)), None
     if "observation_mean" in run.result:
         moments = Moments(count=1, mean=run.result["observation_mean"], variance=run.result["observation_variance"])
     parts = [

@@ -5,10 +5,10 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from fednode.workloads.nets.flat import Shapes, parts
 from fednode.workloads.nets.layers import Pass
 from fednode.workloads.nets.network import Network
 from fednode.workloads.nets.precision import LossScale, autocast
-from fednode.workloads.rl.weights import Shapes, parts
 
 
 @njit("void(u1[:, :, ::1], f4[:, :, ::1])", nogil=True, cache=True)

@@ -1,22 +1,10 @@
-"""The flat vector of a policy's weights."""
+"""The weights that a policy starts with."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
-from fednode.core.arrays import Arrays
-
-Shapes = Mapping[str, tuple[int, ...]]
-
-
-def parts(flat: np.ndarray, shapes: Shapes) -> Arrays:
-    """Views, by `state_dict` name."""
-    views, start = {}, 0
-    for name, shape in shapes.items():
-        end = start + math.prod(shape)
-        views[name], start = flat[start:end].reshape(shape), end
-    return views
+from fednode.workloads.nets.flat import Shapes, parts
 
 
 def initial(shapes: Shapes, network: str, log_std: float, rng: np.random.Generator) -> np.ndarray:

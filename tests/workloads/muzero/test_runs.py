@@ -76,7 +76,7 @@ def test_a_person_plays_a_whole_game(monkeypatch, capsys):
 
     monkeypatch.setattr("builtins.input", answer)
     use("play", RUN)
-    assert ["Enter one of these" in text for text in said] == [False, True] + [False] * (len(said) - 2)
+    assert ["write one of these" in text for text in said] == [False, True] + [False] * (len(said) - 2)
     assert re.search(r"Borne off: (X 15, O \d+\.\nYou get \+|X \d+, O 15\.\nYou get -)[12]", said[-1])
 
 

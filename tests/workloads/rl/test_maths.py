@@ -7,6 +7,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from fednode.core.finished import mean_with_interval
+from fednode.workloads.nets.flat import parts
 from fednode.workloads.nets.optimiser import Optimiser
 from fednode.workloads.rl import environments, losses, targets, weights
 from fednode.workloads.rl import messages as m
@@ -223,10 +224,10 @@ def test_a_masked_gradient_is_autograds_over_the_legal_actions_alone(algorithm, 
 def test_initial_weights_are_orthogonal_and_fit_the_exported_module():
     spaces = environments.describe(m.EnvSpec(id="Pendulum-v1", kwargs={}), task_context()).spaces
     policy = m.PolicySpec(spaces=spaces, network="mlp", hidden=(8,), activation="tanh")
-    parts = weights.parts(weights.initial(shapes_of(policy), "mlp", -1, np.random.default_rng(0)), shapes_of(policy))
-    ActorCritic(policy.model_dump()).load_state_dict({name: torch.tensor(part) for name, part in parts.items()})
-    np.testing.assert_allclose(parts["actor.0.weight"].T @ parts["actor.0.weight"], 2 * np.eye(3), atol=1e-5)
-    assert (parts["log_std"], np.linalg.norm(parts["actor.2.weight"])) == (-1, pytest.approx(0.01))
+    named = parts(weights.initial(shapes_of(policy), "mlp", -1, np.random.default_rng(0)), shapes_of(policy))
+    ActorCritic(policy.model_dump()).load_state_dict({name: torch.tensor(part) for name, part in named.items()})
+    np.testing.assert_allclose(named["actor.0.weight"].T @ named["actor.0.weight"], 2 * np.eye(3), atol=1e-5)
+    assert (named["log_std"], np.linalg.norm(named["actor.2.weight"])) == (-1, pytest.approx(0.01))
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu"])

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from fednode.core.errors import InputError
+from fednode.core.prompts import ask
 from fednode.workloads.cfr.holdem import matches
 from fednode.workloads.cfr.holdem.advisor import Advisor
 from fednode.workloads.cfr.holdem.cards import Cards, named
@@ -25,15 +26,13 @@ class _Person:
         cards = " on ".join(named(part, " ") for part in (hand, board) if part)
         owed = f", to call {chips(min(state.owed, behind))}" * bool(state.owed)
         print(f"You hold {cards}. Pot {chips(rules.pot + sum(state.spent))}, your stack {chips(behind)}{owed}.")
-        while (answer := input(f"{', '.join(options)}? ").strip().lower()) not in ("q", "quit", "exit"):
-            try:
-                if len(moves := split_moves(answer)) > 1:
-                    raise InputError("write one move")
-                if moves:
-                    return read_move(rules, state, moves[0])
-            except InputError as error:
-                print(f"{answer:.40}: {error}.")
-        raise EOFError
+
+        def read(answer: str) -> int:
+            if len(moves := split_moves(answer)) != 1:
+                raise InputError("write one move")
+            return read_move(rules, state, moves[0])
+
+        return ask(", ".join(options), read)
 
     def watch(self, state: Betting, move: int) -> None:
         print(f"Opponent: {name_of(state, move)}.")
