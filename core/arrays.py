@@ -5,6 +5,7 @@ import json
 import mmap
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -42,6 +43,15 @@ def map_file(path: Path) -> Arrays:
         name: np.ndarray(entry["shape"], _DTYPES[entry["dtype"]], pages, start + entry["data_offsets"][0])
         for name, entry in sorted(json.loads(pages[8:start]).items())
     }
+
+
+def of_json(value: object) -> np.ndarray:
+    """Names and settings as an array of bytes, so that they can be kept among the others."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def json_in(array: np.ndarray) -> Any:
+    return json.loads(array.tobytes())
 
 
 def digest(arrays: Mapping[str, np.ndarray]) -> str:

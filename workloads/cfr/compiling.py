@@ -14,7 +14,6 @@ A part is an outcome of the first chance event that follows a move. Where both p
 parts share no information set and can be solved side by side. What comes before it is the trunk, part -1.
 """
 
-import json
 from collections import Counter, deque
 from typing import Any
 
@@ -22,7 +21,7 @@ import numpy as np
 import psutil
 
 from fednode.core import seeds
-from fednode.core.arrays import Arrays
+from fednode.core.arrays import Arrays, of_json
 from fednode.core.errors import InputError
 from fednode.workloads.cfr.game import CHANCE, END, Game, check_names, moves_at, payoff_at
 
@@ -105,5 +104,5 @@ def compile_game(game: Game[Any]) -> Arrays:
     arrays |= {"sets": np.array(sets, np.int32).reshape(-1, 5), "pairs": np.array(list(matrix), np.int32)}
     if not public:
         arrays["sets"][:, 4] = arrays["pairs"][:, 2] = TRUNK
-    names = json.dumps([[name, actions] for (_, name), (*_, actions) in known.items()])
-    return arrays | {"worth": np.array(list(matrix.values()), float), "names": np.frombuffer(names.encode(), np.uint8)}
+    names = of_json([[name, actions] for (_, name), (*_, actions) in known.items()])
+    return arrays | {"worth": np.array(list(matrix.values()), float), "names": names}

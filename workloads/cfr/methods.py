@@ -1,6 +1,5 @@
 """The driver's side of the tabular solvers. `sums` are of the strategies played, by sequence."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from fednode.core import seeds
-from fednode.core.arrays import Arrays
+from fednode.core.arrays import Arrays, of_json
 from fednode.core.contract import Fleet, Metrics, Nothing, Shard, Task
 from fednode.core.values import Blob
 from fednode.workloads.cfr import messages as m
 from fednode.workloads.cfr.config import CFRConfig
 from fednode.workloads.cfr.strategy import normalised
-from fednode.workloads.cfr.walking import encoded, rows_of
+from fednode.workloads.cfr.walking import rows_of
 
 # Samplers do not see each other's regrets, so they are brought together as the run grows.
 FIRST_BATCH, BATCH_GROWTH = 100, 0.125
@@ -126,13 +125,13 @@ class Walking:
     config: CFRConfig
 
     async def start(self, fleet: Fleet) -> Arrays:
-        return {"names": encoded([]), "regrets": np.zeros(0), "sums": np.zeros(0)}
+        return {"names": of_json([]), "regrets": np.zeros(0), "sums": np.zeros(0)}
 
     async def advance(self, tables: Arrays, done: int, count: int, fleet: Fleet) -> tuple[Arrays, Metrics]:
         game, training = self.config.game, self.config.training
         rows, regrets, sums = rows_of(tables["names"]), tables["regrets"], tables["sums"]
         for samplers in batches(self.config, done, count):
-            args = {"game": game, "training": training, "names": encoded(list(rows)), "regrets": regrets}
+            args = {"game": game, "training": training, "names": of_json(list(rows)), "regrets": regrets}
             async for part in fleet.map(
                 (Task("walk", m.WalkArgs.model_validate(args | own)) for own in samplers), m.Walked
             ):
@@ -144,7 +143,7 @@ class Walking:
                 regrets, sums = (np.pad(table, (0, size - len(table))) for table in (regrets, sums))
                 regrets[places] += part.regrets / training.samplers
                 sums[places] += part.sums
-        return {"names": encoded(list(rows)), "regrets": regrets, "sums": sums}, {"information_sets": len(rows)}
+        return {"names": of_json(list(rows)), "regrets": regrets, "sums": sums}, {"information_sets": len(rows)}
 
     async def judge(self, tables: Arrays, fleet: Fleet) -> Metrics:
         return {}
@@ -154,5 +153,5 @@ class Walking:
         sets = np.array(
             [(player, 2 + at, 2 + at + len(actions)) for (player, _, actions), at in rows.items()], np.int32
         )
-        names = np.frombuffer(json.dumps([row[1:] for row in rows]).encode(), np.uint8)
+        names = of_json([row[1:] for row in rows])
         return {"sets": sets, "names": names, "strategy": normalised(sets, np.pad(tables["sums"], (2, 0)))}

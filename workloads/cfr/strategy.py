@@ -1,10 +1,10 @@
 """A trained strategy, by the names of its information sets and actions."""
 
-import json
 from collections.abc import Mapping
 
 import numpy as np
 
+from fednode.core.arrays import json_in
 from fednode.core.errors import InputError, suggest
 
 
@@ -29,7 +29,7 @@ class Strategy:
         if "names" not in result:
             raise InputError("this result lists no information sets; ask a strategy of holdem or postflop with Advisor")
         self.players: tuple[dict[str, dict[str, float]], ...] = ({}, {})
-        names, odds = json.loads(result["names"].tobytes()), result["strategy"].tolist()
+        names, odds = json_in(result["names"]), result["strategy"].tolist()
         for (player, first, end, *_), (name, actions) in zip(result["sets"].tolist(), names, strict=True):
             self.players[player][name] = dict(zip(actions, odds[first:end], strict=True))
 

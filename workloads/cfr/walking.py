@@ -1,13 +1,13 @@
 """Monte Carlo CFR on a game's own states. It is hundreds of times slower than `sampling`, but needs no tree."""
 
 import itertools
-import json
 import random
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from fednode.core.arrays import json_in, of_json
 from fednode.core.contract import Context
 from fednode.core.errors import InputError
 from fednode.workloads.cfr import messages as m
@@ -16,13 +16,9 @@ from fednode.workloads.cfr.game import CHANCE, END, Game, check_names, moves_at,
 Row = tuple[int, str, tuple[str, ...]]  # an information set's player, name and actions
 
 
-def encoded(rows: Sequence[Row]) -> np.ndarray:
-    return np.frombuffer(json.dumps(rows).encode(), np.uint8)
-
-
 def rows_of(names: np.ndarray) -> dict[Row, int]:
     """Where each row's actions begin in the tables."""
-    rows = [(player, name, tuple(actions)) for player, name, actions in json.loads(names.tobytes())]
+    rows = [(player, name, tuple(actions)) for player, name, actions in json_in(names)]
     return dict(zip(rows, itertools.accumulate((len(row[2]) for row in rows), initial=0), strict=False))
 
 
@@ -106,7 +102,7 @@ def walk(args: m.WalkArgs, context: Context) -> m.Walked:
     if args.iterations and not walker.entries:
         raise InputError("the game has no decision in it")
     return m.Walked(
-        names=encoded(list(walker.entries)),
+        names=of_json(list(walker.entries)),
         regrets=np.array([gain for entry in walker.entries.values() for gain in entry.gains]),
         sums=np.array([amount for entry in walker.entries.values() for amount in entry.sums]),
     )

@@ -1,6 +1,7 @@
 """Gradient steps on a flat vector of weights. They run wherever the summed gradient is: a learner or the driver."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -45,3 +46,22 @@ class Stepper:
 
     def optimiser(self) -> Optimiser:
         return Optimiser(weights=self.weights, first=self._first, second=self._second, steps=self._steps)
+
+
+class TallyingStepper(Stepper):
+    """For gradients that are followed by figures such as losses, so that one sum across the learners covers both."""
+
+    def __init__(
+        self, names: Sequence[str], start: Optimiser, rate: float, max_norm: float | None = None, rule: str = "adam"
+    ) -> None:
+        super().__init__(start, rate, max_norm, rule)
+        self._names, self._figures = names, list[np.ndarray]()
+
+    def tally(self, summed: np.ndarray) -> np.ndarray:
+        """Keep the figures, and return the gradient."""
+        self._figures.append(summed[len(self.weights) :].copy())
+        return summed[: len(self.weights)]
+
+    def figures(self) -> dict[str, float]:
+        """Their means."""
+        return dict(zip(self._names, np.mean(self._figures, 0).tolist(), strict=True)) if self._figures else {}

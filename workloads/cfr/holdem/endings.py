@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit, types
 
-from fednode.workloads.nets.vectors import add, inlined, multiply, of_width, store, subtract
+from fednode.workloads.nets.vectors import add, aligned_zeros, inlined, multiply, of_width, store, subtract
 
 Array = np.ndarray
 
@@ -25,9 +25,7 @@ _load_lanes, _, _ = of_width(LANES, types.float64)
 
 
 def scratch_for(width: int) -> Array:
-    """Aligned, so that no group of lanes straddles two cache lines."""
-    room = np.zeros(4 * LANES * width + LANES)
-    return room[-room.ctypes.data // 8 % LANES :][: 4 * LANES * width].reshape(4, -1)
+    return aligned_zeros(2 * 4 * LANES * width).view(np.float64).reshape(4, -1)
 
 
 @inlined

@@ -1,11 +1,10 @@
 """Each seat's first decision as the 13 by 13 grid of starting hands, from a method's `tables`."""
 
-import json
 from collections.abc import Iterator
 
 import numpy as np
 
-from fednode.core.arrays import Arrays
+from fednode.core.arrays import Arrays, json_in
 from fednode.core.contract import Grid
 from fednode.workloads.cfr.holdem.buckets import Layout
 from fednode.workloads.cfr.holdem.cards import CLASS_OF, CLASSES
@@ -48,7 +47,7 @@ def of_spot(spot: Spot, tables: Arrays) -> list[Grid]:
 
 def of_push_or_fold(game: Arrays, tables: Arrays) -> list[Grid]:
     """`game` is the compiled one."""
-    first = dict(zip((name for name, _ in json.loads(game["names"].tobytes())), game["sets"][:, 1], strict=True))
+    first = dict(zip((name for name, _ in json_in(game["names"])), game["sets"][:, 1], strict=True))
     return [
         _grid(name, ["fold", move], np.array([tables["sums"][first[hand + line] :][:2] for hand in CLASSES]))
         for name, line, move in (("small blind", "", "push"), ("big blind, after push", " push", "call"))

@@ -1,12 +1,11 @@
 """A stored Hold'em strategy. docs/holdem.md describes its arrays."""
 
-import json
 from itertools import product
 from typing import Protocol
 
 import numpy as np
 
-from fednode.core.arrays import Arrays
+from fednode.core.arrays import Arrays, json_in, of_json
 from fednode.core.errors import InputError
 from fednode.workloads.cfr.holdem.buckets import MOST_POINTS, Layout, bucket_of
 from fednode.workloads.cfr.holdem.cards import (
@@ -28,8 +27,7 @@ HEADER, FORMAT = "holdem", 1
 
 def header(game: Holdem | Postflop) -> Arrays:
     """What makes a result enough on its own."""
-    text = json.dumps({"format": FORMAT, "game": game.model_dump()})
-    return {HEADER: np.frombuffer(text.encode(), np.uint8)}
+    return {HEADER: of_json({"format": FORMAT, "game": game.model_dump()})}
 
 
 class Policy(Protocol):
@@ -105,7 +103,7 @@ class SpotPolicy:
 
 def policy_of(result: Arrays) -> Policy:
     """Raises ValueError, LookupError or TypeError if these arrays are no whole strategy."""
-    found = json.loads(result[HEADER].tobytes())
+    found = json_in(result[HEADER])
     if found["format"] != FORMAT:
         raise InputError(
             f"the strategy has format {found['format']!s:.20}, and this fednode reads {FORMAT}; upgrade it"

@@ -11,7 +11,7 @@ from fednode.workloads.cfr.nfsp import messages as m
 from fednode.workloads.cfr.nfsp.network import Networks, backward, networks_of
 from fednode.workloads.nets.buffers import Buffer
 from fednode.workloads.nets.gloo import Gloo, Summed
-from fednode.workloads.nets.optimiser import Stepper
+from fednode.workloads.nets.optimiser import TallyingStepper
 from fednode.workloads.nets.team import Gradient, Learned, Meeting
 
 
@@ -81,13 +81,11 @@ class Learner:
     def learn(self, args: m.Lesson, context: Context) -> Learned:
         def update(summed: Summed) -> Learned:
             self.begin(args, context)
-            stepper, losses = Stepper(args.optimiser, self._training.learning_rate), np.zeros(len(m.FIGURES))
+            stepper = TallyingStepper(m.FIGURES, args.optimiser, self._training.learning_rate)
             with self._nets.computing():
                 for index in range(args.steps):
-                    values = summed(self._gradient(stepper.weights, index))
-                    stepper.step(values[: -len(losses)])
-                    losses += values[-len(losses) :] / args.steps
-            return Learned(optimiser=stepper.optimiser(), figures=dict(zip(m.FIGURES, losses.tolist(), strict=True)))
+                    stepper.step(stepper.tally(summed(self._gradient(stepper.weights, index))))
+            return Learned(optimiser=stepper.optimiser(), figures=stepper.figures())
 
         return self._gloo.learn(args.meeting, self._args.rank, self._training.learners, context.host, update)
 

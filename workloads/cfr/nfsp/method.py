@@ -11,7 +11,7 @@ from fednode.core.errors import RunError
 from fednode.workloads.cfr.methods import OnCompiled
 from fednode.workloads.cfr.nfsp import messages as m
 from fednode.workloads.nets import team
-from fednode.workloads.nets.optimiser import Optimiser, Stepper
+from fednode.workloads.nets.optimiser import Optimiser, TallyingStepper
 
 BYTES_PER_ENTRY = 16
 EPSILON_EPISODES = 100_000  # exploration falls with the square root of the games played, counted in this unit
@@ -81,13 +81,11 @@ class Nfsp(OnCompiled):
             return await team.learn(fleet, shards, [lesson] * len(shards), size)
         async for _ in fleet.map((Task("begin", lesson, shard=shard) for shard in shards), Nothing):
             pass
-        stepper, losses = Stepper(lesson.optimiser, training.learning_rate), np.zeros(len(m.FIGURES))
+        stepper = TallyingStepper(m.FIGURES, lesson.optimiser, training.learning_rate)
         for index in range(lesson.steps):
             args = m.GradientArgs(weights=stepper.weights, index=index)
-            summed = await team.summed_gradient(fleet, shards, args, size + len(losses))
-            stepper.step(summed[:size])
-            losses += summed[size:] / lesson.steps
-        return stepper.optimiser(), dict(zip(m.FIGURES, losses.tolist(), strict=True))
+            stepper.step(stepper.tally(await team.summed_gradient(fleet, shards, args, size + len(m.FIGURES))))
+        return stepper.optimiser(), stepper.figures()
 
 
 def _tables(optimiser: Optimiser, decisions: int) -> Arrays:

@@ -5,7 +5,6 @@ where `/`, `|`, `]` and line ends separate parts. There is one output for each n
 """
 
 import itertools
-import json
 import math
 import re
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ import torch
 from torch import Tensor
 
 from fednode.core import seeds
-from fednode.core.arrays import Arrays
+from fednode.core.arrays import Arrays, json_in
 from fednode.core.contract import Context
 from fednode.workloads.cfr.nfsp import messages as m
 from fednode.workloads.nets.precision import autocast
@@ -29,7 +28,7 @@ ILLEGAL = -1e9
 
 class Networks:
     def __init__(self, game: Arrays, hidden: tuple[int, ...], context: Context) -> None:
-        names = json.loads(game["names"].tobytes())
+        names = json_in(game["names"])
         words: dict[tuple[int, int, str], int] = {}
         actions: dict[str, int] = {}
         marked = [
