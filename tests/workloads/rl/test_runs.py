@@ -204,12 +204,13 @@ def test_an_environment_that_cannot_be_restored_is_detected(env):
 
 
 @pytest.mark.parametrize(
-    ("env", "kwargs", "best"),
-    [("user_envs:Echo", {}, 1), ("user_envs:Bright", {"channels_first": True}, 5)],
+    ("env", "kwargs", "rate", "best"),
+    # At 1e-3 the CNN now and then loses what it has learned, and rounding decides when.
+    [("user_envs:Echo", {}, 1e-3, 1), ("user_envs:Bright", {"channels_first": True}, 3e-4, 5)],
 )
 @pytest.mark.slow
-def test_structured_spaces_and_images_are_learned(env, kwargs, best):
-    run = run_here(rl(env, 12, {"episodes": 20}, {"kwargs": kwargs}, learning_rate=1e-3, gamma=0, batch_size=48))
+def test_structured_spaces_and_images_are_learned(env, kwargs, rate, best):
+    run = run_here(rl(env, 12, {"episodes": 20}, {"kwargs": kwargs}, learning_rate=rate, gamma=0, batch_size=48))
     assert run.metrics[-1]["eval_return"] == best
 
 
