@@ -96,6 +96,7 @@ def main() -> None:
     log = logging.getLogger("fednode")
     log.handlers = [_Handler()]
     log.setLevel(logging.INFO)
+    log.propagate = False  # or each line shows twice once Opacus or a user's module has called logging.basicConfig
     try:
         app(prog_name="fednode")
     except FednodeError as error:
