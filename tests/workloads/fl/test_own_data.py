@@ -62,6 +62,7 @@ def test_a_table_reads_the_same_however_it_is_saved(text):
     [
         (CLEAN.replace("40", "4O"), "line 3: age is '4O'"),
         (CLEAN.replace("40", "N/A"), "line 3: age is missing.*fill_missing"),
+        (CLEAN.replace("yes", ""), "line 2: label is missing; fill it in, or delete the row"),
         (CLEAN.replace("red", "2026-01-02"), "line 2: colour .*training.table.categorical"),
         (CLEAN.replace("yes", "0.25"), "training.task: regression"),
         (CLEAN.replace("label", "outcome"), "training.table.label names"),

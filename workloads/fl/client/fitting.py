@@ -15,7 +15,7 @@ from fednode.core.modules import is_reference
 from fednode.workloads.exclusive import exclusively
 from fednode.workloads.federation.data.items import Batch
 from fednode.workloads.fl import messages as m
-from fednode.workloads.fl.client.building import new_model
+from fednode.workloads.fl.client.building import new_model, takes_shape_and_classes
 from fednode.workloads.fl.client.fusion_check import why_not_fused
 from fednode.workloads.fl.client.objectives import Objective, objective_for
 from fednode.workloads.fl.client.samples.presenting import called, possible_calls
@@ -55,7 +55,7 @@ def fit(args: m.FitArgs, context: Context) -> m.Fit:
         except InputError:
             raise
         except Exception as error:
-            return _misfit(error, f"building {spec.architecture}", is_shareable=True)
+            return _failed_to_build(error, spec, context)
         if not any(weight.requires_grad for weight in model.parameters()):
             raise ShareableInputError(f"{spec.architecture} has no trainable parameters")
         calls = [call for call in possible_calls(batch.inputs) if _binds(model, batch.inputs, call)]
@@ -70,6 +70,19 @@ def fit(args: m.FitArgs, context: Context) -> m.Fit:
                 return found
             misfits.append(found)
     return misfits[0]
+
+
+def _failed_to_build(error: Exception, spec: m.ModelSpec, context: Context) -> m.Fit:
+    """A class such as `Net(features, hidden=32)` accepts two arguments, but does not mean the shape and the classes."""
+    name = spec.architecture
+    failure = _misfit(error, f"building {name}", is_shareable=True)
+    if spec.pretrained or not is_reference(name) or not takes_shape_and_classes(name, context):
+        return failure
+    advice = (
+        f"{name} was called with (shape, classes), here ({spec.shape}, {spec.classes}). "
+        "If its arguments mean something else, name a function that builds it"
+    )
+    return failure.replace(misfit=f"{failure.misfit}\n{advice}")
 
 
 def _binds(model: nn.Module, inputs: Any, call: m.Call) -> bool:

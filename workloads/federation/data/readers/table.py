@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 MAX_CATEGORIES = 100
 MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "?", "-")
+FILL_OR_DELETE = "fill it in, or delete the row"  # for the columns that fill_missing does not cover
 NO_WORD = -1  # the code of a missing value
 _LIKE_A_NUMBER = re.compile(r"\W{0,3}\d|.*\d{4}")  # also amounts with a sign or unit, and dates
 _WHOLE = re.compile(rf"([+-]?\d{{1,{MAX_DIGITS}}})([.,]0{{1,2}})?")
@@ -258,7 +259,7 @@ def texts_in(table: Table, column: str, may_be_blank: bool) -> Iterator[str]:
         elif may_be_blank:
             yield ""
         else:
-            raise InputError(f"{table.place(row)}: {column} is missing")
+            raise InputError(f"{table.place(row)}: {column} is missing; {FILL_OR_DELETE}")
 
 
 def _holds_numbers(table: Table, column: str) -> bool:
@@ -291,13 +292,13 @@ def _words(table: Table, column: str, limit: int | None = None, too_many: str = 
 
 def _complete_words(table: Table, column: str, limit: int | None = None, too_many: str = "") -> _Words:
     words = _words(table, column, limit, too_many)
-    _refuse_rows(table, words.codes == NO_WORD, f"{column} is missing")
+    _refuse_rows(table, words.codes == NO_WORD, f"{column} is missing; {FILL_OR_DELETE}")
     return words
 
 
 def _targets(table: Table, column: str) -> np.ndarray:
     targets = table.numbers(column, _is_missing)
-    _refuse_rows(table, np.isnan(targets), f"{column} is missing")
+    _refuse_rows(table, np.isnan(targets), f"{column} is missing; {FILL_OR_DELETE}")
     return targets
 
 
