@@ -14,7 +14,7 @@ class Meaning:
 
     def written(self, value: float) -> str:
         if self.unit != SHARE:
-            return f"{value:.4g} {self.unit}".strip()
+            return f"{plain_number(value)} {self.unit}".strip()
         return f"{100 * value:.2g}%" if 0 < abs(value) < 0.01 else f"{value:.1%}"
 
     def title(self, name: str) -> str:
@@ -26,6 +26,11 @@ class Meaning:
     def scale(self) -> int:
         """From a value to its unit."""
         return 100 if self.unit == SHARE else 1
+
+
+def plain_number(value: float) -> str:
+    """Four digits, or all that stand before the point: 82,080 and not 8.208e+04."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def meaning_of(name: str, declared: Mapping[str, Meaning]) -> Meaning:

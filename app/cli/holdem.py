@@ -33,7 +33,8 @@ def advise(
     for remark in remarks:
         print(remark, file=sys.stderr if as_json else sys.stdout)
     if advice.is_reached or as_json:
-        figures.show(advice.probabilities, "6.1%", as_json)
+        texts = {move: f"{probability:6.1%}" for move, probability in advice.probabilities.items()}
+        figures.show(advice.probabilities, texts, as_json)
 
 
 def inspect(

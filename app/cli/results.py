@@ -10,6 +10,7 @@ from typer import Argument, Option
 from fednode.cli import figures, flags
 from fednode.cli.groups import grouped
 from fednode.core.errors import InputError
+from fednode.core.meanings import recorded_meanings
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ def evaluate(
     listening: flags.Listening,
 ) -> None:
     """Measure a run's result, here or with --listen at its sites."""
+    from fednode.coordinator import folder
     from fednode.finished.tools import call_tool, evaluate_on_fleet
 
     options: dict[str, Any] = {"episodes": episodes, "against": against, "gif": gif, "data": data}
@@ -66,7 +68,8 @@ def evaluate(
             if value is not None:
                 raise InputError(f"--{name} does not go with --listen")
         measured = evaluate_on_fleet(run, overrides or (), best, launch)
-    figures.show(measured, ".6g", as_json)
+    meanings = recorded_meanings(folder.read_record(run))
+    figures.show(measured, figures.with_units(measured, meanings), as_json)
 
 
 def export(

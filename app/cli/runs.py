@@ -138,7 +138,8 @@ def _run_and_report(config: "Config", run_flags: RunFlags, trust: "Trust", **opt
         raise typer.Exit(INTERRUPTED) from None
     record = done.record
     summary = ", ".join(figures(record["figures"], record["figures"], recorded_meanings(record)))
-    print(f"finished {record['step']} steps in {record['elapsed']:.1f} s: {summary}")
+    unit = record["unit"] if record["step"] == 1 else f"{record['unit']}s"
+    print(f"finished {record['step']} {unit} in {record['elapsed']:.1f} s: {summary}")
     if record.get("early_end"):
         print(f"ended early: {record['early_end']}")
     for reason in record["inexact_reasons"]:

@@ -1,5 +1,6 @@
 """Writing a comparison: its table, and the main figure against each cost."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from matplotlib.ticker import EngFormatter
 
 from fednode.core import files
 from fednode.core.errors import InputError
-from fednode.core.meanings import meaning_of
+from fednode.core.meanings import Meaning, meaning_of
 from fednode.studies.groups import Comparison, gather
 from fednode.studies.tables import table_of
 
@@ -23,7 +24,7 @@ LINES = ("-", "--", ":", "-.")  # for each round of the ten colours
 
 
 def compare(paths: Sequence[Path], out: Path, target: float | None = None) -> str:
-    """Returns the table as Markdown."""
+    """Returns the table as text for the terminal."""
     comparison = gather(paths)
     table = table_of(comparison, target)
     try:
@@ -36,7 +37,7 @@ def compare(paths: Sequence[Path], out: Path, target: float | None = None) -> st
                     _plot(comparison, axis, label, target).savefig(file, format="png", dpi=130)
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from None
-    return table.markdown()
+    return table.text(shutil.get_terminal_size().columns)
 
 
 def _plot(comparison: Comparison, axis: str, label: str, target: float | None) -> Figure:
@@ -44,7 +45,8 @@ def _plot(comparison: Comparison, axis: str, label: str, target: float | None) -
     figure = Figure(figsize=(7, 4.2 + 0.2 * min(len(comparison.groups), 40)), layout="constrained")
     axes = figure.subplots()
     name = comparison.headline[0]
-    meaning = meaning_of(name, comparison.meanings)
+    units = {meaning_of(name, group.meanings).unit for group in comparison.groups}
+    meaning = Meaning("", units.pop() if len(units) == 1 else "")
     for index, group in enumerate(comparison.groups):
         curves = [
             np.array([(row[axis], row[name]) for row in rows if None not in (row.get(axis), row.get(name))])

@@ -23,6 +23,7 @@ Settings = dict[str, Any]  # by dotted key
 class Group:
     label: str
     runs: list[Rows]  # one for each seed
+    meanings: dict[str, Meaning]  # a setting may change a unit, as the game or delta does
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,6 @@ class Comparison:
     groups: list[Group]
     unit: str
     headline: list[str]
-    meanings: dict[str, Meaning]
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,11 @@ def gather(paths: Sequence[Path]) -> Comparison:
     for member in members:
         if member.run.path not in kept:
             log.warning("leaving out %s, which repeats another run", member.run.path)
-    groups = [Group(label, list(map(_rows_to_the_end, runs))) for label, runs in grouped]
+    groups = [
+        Group(label, list(map(_rows_to_the_end, runs)), recorded_meanings(runs[0].record)) for label, runs in grouped
+    ]
     headline = list(dict.fromkeys(name for record in records for name in record["headline"]))
-    return Comparison(groups, records[0]["unit"], headline, recorded_meanings(records[0]))
+    return Comparison(groups, records[0]["unit"], headline)
 
 
 def seed_groups(paths: Sequence[Path]) -> list[tuple[str, list[Run]]]:

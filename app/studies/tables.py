@@ -1,4 +1,4 @@
-"""A comparison's table: the mean and the sample deviation over seeds, in three formats."""
+"""A comparison's table: the mean and the sample deviation over seeds, for the terminal and in three file formats."""
 
 import csv
 import io
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from fednode.core.errors import InputError
+from fednode.core.meanings import SHARE, Meaning, meaning_of, plain_number
 from fednode.core.tables import as_text
 from fednode.studies.groups import Comparison, Rows
 
@@ -17,9 +18,29 @@ _LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", **{mark: 
 
 
 @dataclass(frozen=True)
+class Row:
+    label: str
+    seeds: int
+    values: dict[str, list[float]]  # of each figure, among the seeds
+    meanings: dict[str, Meaning]
+
+
+@dataclass(frozen=True)
 class Table:
     figures: list[str]
-    rows: list[tuple[str, int, list[list[float]]]]  # a label, the seeds, and each figure's values among them
+    rows: list[Row]
+
+    def text(self, width: int) -> str:
+        """Columns that do not fit `width` go into further blocks below, each of which repeats the labels."""
+        labels, *columns = zip(*self._cells(), strict=True)
+        margin = [label.ljust(max(map(len, labels))) for label in labels]
+        blocks = [margin]
+        for column in columns:
+            cells = [cell.rjust(2 + max(map(len, column))) for cell in column]
+            if blocks[-1] != margin and len(blocks[-1][0] + cells[0]) > width:
+                blocks.append(margin)
+            blocks[-1] = [line + cell for line, cell in zip(blocks[-1], cells, strict=True)]
+        return "\n\n".join("\n".join(lines) for lines in blocks) + "\n"
 
     def markdown(self) -> str:
         header, *rows = ([re.sub(r"[\\|<>`*\[\]&]", r"\\\g<0>", cell) for cell in row] for row in self._cells())
@@ -38,9 +59,9 @@ class Table:
         writer.writerow(
             ["setting", "seeds", *(f"{name}_{part}" for name in self.figures for part in ("mean", "std", "n"))]
         )
-        for label, seeds, figures in self.rows:
-            cells: list[object] = [as_text(label), seeds]
-            for values in figures:
+        for row in self.rows:
+            cells: list[object] = [as_text(row.label), row.seeds]
+            for values in row.values.values():
                 cells.append(fmean(values) if values else "")
                 cells.append(stdev(values) if len(values) > 1 else "")
                 cells.append(len(values))
@@ -49,16 +70,24 @@ class Table:
 
     def _cells(self) -> Iterable[list[str]]:
         yield ["setting", "seeds", *(name.replace("_", " ") for name in self.figures)]
-        for label, seeds, figures in self.rows:
-            yield [" ".join(label.split()), str(seeds), *(_summary(values, seeds) for values in figures)]
+        for row in self.rows:
+            summaries = (
+                _summary(values, row.seeds, meaning_of(name, row.meanings)) for name, values in row.values.items()
+            )
+            yield [" ".join(row.label.split()), str(row.seeds), *summaries]
 
 
-def _summary(values: Sequence[float], seeds: int) -> str:
+def _summary(values: Sequence[float], seeds: int, meaning: Meaning) -> str:
     if not values:
         return "-"
-    text = f"{fmean(values):.4g}"
-    if len(values) > 1:
-        text += f" ± {stdev(values):.2g}"
+    mean = fmean(values)
+    if len(values) == 1:
+        text = meaning.written(mean)
+    elif meaning.unit == SHARE:
+        text = f"{meaning.written(mean)} ± {meaning.written(stdev(values))}"
+    else:
+        deviation = float(f"{stdev(values):.2g}")
+        text = f"{plain_number(mean)} ± {meaning.written(deviation)}"
     if len(values) < seeds:
         text += f" ({len(values)} of {seeds})"
     return text
@@ -69,11 +98,11 @@ def table_of(comparison: Comparison, target: float | None) -> Table:
     names = list(dict.fromkeys(name for runs in found for figures in runs for name in figures))
     rows = []
     for group, runs in zip(comparison.groups, found, strict=True):
-        columns = []
+        columns = {}
         for name in names:
             values = [figures.get(name) for figures in runs]
-            columns.append([value for value in values if value is not None])
-        rows.append((group.label, len(runs), columns))
+            columns[name] = [value for value in values if value is not None]
+        rows.append(Row(group.label, len(runs), columns, group.meanings))
     return Table(names, rows)
 
 

@@ -1,5 +1,6 @@
 import http.client
 import json
+import logging
 import os
 import pty
 import socket
@@ -28,6 +29,7 @@ def command(monkeypatch, capsys):
     def run(*args):
         monkeypatch.setattr(sys, "argv", ["fednode", *map(str, args)])
         monkeypatch.setattr(os, "environ", dict(os.environ))
+        monkeypatch.setattr(logging.getLogger("fednode"), "propagate", True)  # put back afterwards, for caplog
         with pytest.raises(SystemExit) as ended:
             main()
         return ended.value.code, "".join(capsys.readouterr())
@@ -188,6 +190,39 @@ def test_an_exception_in_a_users_model_comes_back_from_the_node_with_its_traceba
     config = processes.config(fl(training={"model_architecture": "user_models:Broken"}))
     output = processes.start("run", config, "--nodes=1").ends(1)
     assert "failed on node-0" in output and 'user_models.py", line' in output and "KeyError: 'cannot train on" in output
+
+
+def test_eval_shows_units_to_people_and_plain_values_to_programs(command, processes):
+    status, output = command("run", processes.config(fl(training={"rounds": 2})), "--nodes=0", "--out=run")
+    assert status == 0 and "finished 2 rounds in" in output
+    accuracy = fednode.load("run").metrics[-1]["test_accuracy"]
+    assert f"test accuracy   {100 * accuracy:.1f}%" in command("eval", "run")[1]
+    assert json.loads(command("eval", "run", "--json")[1])["test_accuracy"] == accuracy
+
+
+@pytest.mark.slow
+def test_eval_gives_the_values_of_a_game_in_its_unit(command, processes):
+    config = processes.config({"workload": "cfr", "game": "kuhn", "training": {"iterations": 10}})
+    assert command("run", config, "--nodes=0", "--out=run")[0] == 0
+    for flags, count in [((), 4), (("--episodes=10",), 3)]:
+        assert [line.split()[-1] for line in command("eval", "run", *flags)[1].splitlines()] == ["chips"] * count
+
+
+def test_a_module_that_sets_up_logging_does_not_double_the_log():
+    script = (
+        "import logging; from fednode.cli import main; logging.basicConfig();"
+        "main.app = lambda **_: logging.getLogger('fednode.node').info('joined'); main.main()"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr == "joined\n"
+
+
+def test_a_model_whose_arguments_are_not_shape_and_classes_is_told_how_it_was_called(command, processes):
+    Path("theirs.py").write_text(
+        "import torch\n\ndef Net(features, hidden=8):\n    return torch.nn.Linear(features, 2)\n"
+    )
+    config = processes.config(fl(training={"model_architecture": "theirs:Net"}))
+    status, output = command("run", config, "--nodes=0")
+    assert status == 1 and "theirs:Net was called with (shape, classes), here ((" in output
 
 
 def test_verify_names_the_first_step_that_differs_and_the_numerics(command):

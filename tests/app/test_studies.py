@@ -84,7 +84,7 @@ def test_a_comparison_has_the_mean_and_deviation_over_seeds_and_keeps_names_as_t
     shutil.copy(Path(__file__).parents[1] / "fixtures" / "user_models.py", "my_models.py")
     configs = grid(fl(), ["training.model_architecture=my_models:Linear"], ["seed=[0, 1]", "training.rounds=[1, 9]"])
     assert list(configs)[1] == "seed=0,training.rounds=9" and not sweep(configs, Path("runs"), LaunchOptions(nodes=0))
-    markdown = compare([Path("runs"), Path("runs/seed=0,training.rounds=1")], Path("out"), target=0.5)
+    printed = compare([Path("runs"), Path("runs/seed=0,training.rounds=1")], Path("out"), target=0.5)
     short, long = csv.DictReader(Path("out/table.csv").read_text().splitlines())
     first, second = (
         fednode.load(f"runs/seed={seed},training.rounds=9").metrics[-1]["test_accuracy"] for seed in (0, 1)
@@ -97,7 +97,9 @@ def test_a_comparison_has_the_mean_and_deviation_over_seeds_and_keeps_names_as_t
         "0",
         "2",
     )
-    assert "| training.rounds=9 | 2 |" in markdown and r"$\pm$" in Path("out/table.tex").read_text()
+    assert re.search(rf"training.rounds=9 +2 +{(first + second) / 2:.1%} ± ", printed)
+    assert re.search(r"training.rounds=9 \| 2 \|.* s \|.* bytes \|$", Path("out/table.md").read_text())
+    assert r"$\pm$" in Path("out/table.tex").read_text()
     assert {path.stem for path in Path("out").glob("*.png")} == {"by_round", "by_virtual_time", "by_total_bytes"}
 
 

@@ -13,6 +13,8 @@ DECLARED = {"gap": Meaning("", "chips"), "of_pot": Meaning("", "%"), "odd_accura
         ("of_pot/north", 0.5, "50.0%"),
         ("test_accuracy/north", 0.8125, "81.2%"),
         ("odd_accuracy", 2.0, "2 mm"),
+        ("gap", -82080.4, "-82,080 chips"),
+        ("loss", 3e20, "3e+20"),
         ("loss", 0.25, "0.25"),
     ],
 )

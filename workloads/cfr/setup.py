@@ -76,6 +76,11 @@ def _meanings(config: CFRConfig) -> dict[str, Meaning]:
         "rake": Meaning("What the house expects to take in a game.", unit),
         "average_regret": Meaning("The information sets' largest positive regrets, summed, for each iteration."),
         "information_sets": Meaning("The information sets that sampling has reached."),
+        # Those of `fednode eval`:
+        "value_first": Meaning("What the strategy expects to win in a game as the first player.", unit),
+        "value_second": Meaning("What the strategy expects to win in a game as the second player.", unit),
+        "value": Meaning("What the strategy expects to win in a game, as the mean of both seats.", unit),
+        "mean_value": Meaning("What the strategy won in a game, as the mean of the games played.", unit),
     }
 
 

@@ -16,6 +16,7 @@ ROUNDS = {
     "virtual_time": Meaning("The simulated time so far.", "s"),
     "round_time": Meaning("The simulated length of the round.", "s"),
     "time_to_target": Meaning("The simulated time until the target accuracy was reached.", "s"),
+    "bytes_to_target": Meaning("What clients received and sent until the target accuracy was reached.", "bytes"),
     "bytes_down": Meaning("What the round's clients received.", "bytes"),
     "bytes_up": Meaning("What the round's clients sent.", "bytes"),
     "total_bytes": Meaning("All that clients have received and sent so far.", "bytes"),

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -135,13 +136,15 @@ def table_of_three():
 
 
 @pytest.mark.slow
-def test_simulated_clients_have_baselines_too_and_a_lengthened_run_equals_a_straight_one():
+def test_simulated_clients_have_baselines_too_and_a_lengthened_run_equals_a_straight_one(caplog):
+    caplog.set_level("INFO", "fednode")
     config = table_of_three()[1] | {"evaluation": {"baselines": "local", "metrics": "auc"}}
     straight = run_here(merged(config, {"training": {"rounds": 3}}), "straight")
     run_here(config, "run")
     longer = run_here(merged(config, {"training": {"rounds": 3}}), "run")
     assert (baselines(longer), history(longer)) == (baselines(straight), history(straight))
     assert ("'=East alone", "North") in baselines(longer)
+    assert re.search(r"test accuracy of each model.*\n.*\nfederated( +\d+\.\d%){4}\n", caplog.text)
 
 
 @pytest.mark.slow

@@ -6,7 +6,9 @@ import logging
 from collections.abc import Mapping
 
 from fednode.core.contract import Fleet, Metrics
+from fednode.core.meanings import meaning_of
 from fednode.core.tables import as_text
+from fednode.workloads.federation.figures.meanings import TESTS
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +35,16 @@ def write_table(table: Mapping[str, Mapping[str, Metrics]], headline: str, fleet
     fleet.write(FILE, text.getvalue())
     if names:
         shown = headline if headline in names else names[0]
-        log.info("%s of each model at each site; %s has all figures:\n%s", shown, FILE, _aligned(table, shown))
+        words = shown.replace("_", " ")
+        log.info("%s of each model at each site; %s has all figures:\n%s", words, FILE, _aligned(table, shown))
 
 
 def _aligned(table: Mapping[str, Mapping[str, Metrics]], name: str) -> str:
     sites = [*[site for site in table[FEDERATED] if site != POOLED][:MOST_SHOWN], POOLED]
+    meaning = meaning_of(name, TESTS)
     rows = [["", *sites]]
     for model, by_site in list(table.items())[: MOST_SHOWN + 1]:
         values = [by_site.get(site, {}).get(name) for site in sites]
-        rows.append([model, *("" if value is None else f"{value:.4f}" for value in values)])
+        rows.append([model, *("" if value is None else meaning.written(value) for value in values)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
