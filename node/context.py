@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from fednode.core import arrays, cache
@@ -96,7 +97,7 @@ class TaskContext:
         if blob in self.new_blobs:
             found = arrays.from_bytes(self.new_blobs[blob])
         elif blob.mapped:
-            found = self.cached(blob, lambda: arrays.map_file(cache.obtain(blob, lambda: self._fetch(blob))))
+            found = self.cached(blob, lambda: arrays.map_file(self._file_of(blob)))
         else:
             held = self._node.by_role.setdefault(role, LruCache(1)) if role else self._node.blobs
             found = held.get(blob, lambda: arrays.from_bytes(b"".join(self._fetch(blob))), blob.size)
@@ -105,13 +106,13 @@ class TaskContext:
 
     def read_lazily(self, blob: Blob) -> AnyArrays:
         start = time.perf_counter()
-        found = self.cached(("lazily", blob), lambda: arrays.open_file(cache.obtain(blob, lambda: self._fetch(blob))))
+        found = self.cached(("lazily", blob), lambda: arrays.open_file(self._file_of(blob)))
         self.fetch_seconds += time.perf_counter() - start
         return found
 
     def map_privately(self, blob: Blob) -> arrays.Arrays:
         start = time.perf_counter()
-        path = cache.obtain(blob, lambda: self._fetch(blob))
+        path = self._file_of(blob)
         self.fetch_seconds += time.perf_counter() - start
         return arrays.map_file(path, copy_on_write=True)
 
@@ -126,3 +127,7 @@ class TaskContext:
 
     def inexact(self, reason: str) -> None:
         self.inexact_reasons.append(reason)
+
+    def _file_of(self, blob: Blob) -> Path:
+        """In the machine's cache. What this context has shared itself is nowhere else yet."""
+        return cache.obtain(blob, lambda: [self.new_blobs[blob]] if blob in self.new_blobs else self._fetch(blob))
