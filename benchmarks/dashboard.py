@@ -26,8 +26,10 @@ sys.path.insert(0, str(TESTS))
 from browsing import chromium  # noqa: E402
 from processes import Process, Processes, steps_done  # noqa: E402
 
+from fednode.coordinator.web.routes import PUSH_SECONDS  # noqa: E402
+
 WINDOW = {"width": 1920, "height": 1080}
-SPAN_SECONDS = 6
+SPAN_SECONDS = 2 * PUSH_SECONDS  # so that every span holds the same number of updates
 PATIENCE_SECONDS = 1800
 
 
@@ -66,13 +68,15 @@ def cost(browser: Any, run: Process, folder: Path, nodes: int, pairs: int) -> li
     """Spans with and without the page alternate, so that drift in the machine's speed cancels."""
     page, address = browser.new_page(viewport=WINDOW), run.says(r"dashboard at (\S+)")[1]
     spans: dict[bool, list[tuple[float, ...]]] = {True: [], False: []}
+    messages: list[int] = []  # the size of each that the page's WebSocket has received
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda text: messages.append(len(text))))
 
     def counters() -> tuple[float, ...]:
         """By the run's own clock, at the end of its last step."""
         with (folder / "metrics.jsonl").open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
             row = json.loads(file.read().split(b"\n")[-2])
-        return row["elapsed"], row["step"], cpu_seconds([run]), cpu_seconds(browser_processes(run))
+        return row["elapsed"], row["step"], cpu_seconds([run]), cpu_seconds(browser_processes(run)), sum(messages)
 
     for pair in range(pairs):
         for watched in (pair % 2 == 0, pair % 2 == 1):
@@ -80,9 +84,9 @@ def cost(browser: Any, run: Process, folder: Path, nodes: int, pairs: int) -> li
                 show(page, address, nodes)
             else:
                 page.goto("about:blank")
-            time.sleep(2)
+            page.wait_for_timeout(2000)  # unlike time.sleep, this lets Playwright deliver the messages
             before = counters()
-            time.sleep(SPAN_SECONDS)
+            page.wait_for_timeout(1000 * SPAN_SECONDS)
             seconds, *grown = (after - first for first, after in zip(before, counters(), strict=True))
             spans[watched].append(tuple(value / seconds for value in grown))
     page.close()
@@ -93,6 +97,7 @@ def cost(browser: Any, run: Process, folder: Path, nodes: int, pairs: int) -> li
         f"{statistics.mean(lost):.1f} ± {statistics.stdev(lost) / pairs**0.5:.1f} %",
         f"{1000 * alone[1] / alone[0]:.2f} / {1000 * seen[1] / seen[0]:.2f}",
         f"{100 * alone[2]:.1f} / {100 * seen[2]:.1f} %",
+        f"{alone[3] / 1000:.1f} / {seen[3] / 1000:.1f}",
     ]
 
 
@@ -125,9 +130,8 @@ def measure(processes: Processes, scratch: Path, nodes: int, steps: int, pairs: 
         run.reaches(out, 5)
         rows.append(["quickstart, 2 nodes", *cost(browser, run, out, 2, pairs)])
     print("\nwithout / with the page; ± is the standard error")
-    print_table(
-        ["run", "steps a second", "slower by", "coordinator's CPU ms a step", "browser's share of a core"], rows
-    )
+    costs = ["coordinator's CPU ms a step", "browser's share of a core", "socket's kB a second"]
+    print_table(["run", "steps a second", "slower by", *costs], rows)
 
 
 def main() -> None:
