@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from fednode.cli.main import app
 from fednode.config_schema import config_schema
+from fednode.core.policy import Policy
 
 ROOT = Path(__file__).parents[1]
 SNAPSHOT = ROOT / "tests/release/surface.txt"
@@ -25,7 +26,8 @@ WORKLOADS = ("cfr", "fl", "muzero", "rl", "trees")
 
 
 def lines():
-    return sorted({*python_lines(), *command_lines(), *key_lines(), *route_lines(), *metric_lines()})
+    kinds = (python_lines, client_lines, command_lines, key_lines, policy_lines, route_lines, metric_lines)
+    return sorted({line for kind in kinds for line in kind()})
 
 
 def declared():
@@ -84,6 +86,13 @@ def _class_lines(kind, internal):
             yield from (f".{name}{line}" for line in _value_lines(getattr(kind, name)))
 
 
+def client_lines():
+    """What a user's trainer and evaluation function are given."""
+    from fednode.workloads.fl.client.trainers.own import Client
+
+    return [f"client {field.name}" for field in dataclasses.fields(Client)]
+
+
 def commands(group=None, path="fednode"):
     """Each command that `--help` shows, by its words."""
     group = group or typer.main.get_command(app)
@@ -106,7 +115,7 @@ def command_lines():
 
 
 def keys(schema, path=""):
-    """The dotted path and the entry of each key. A choice's keys stand under `path(kind)`."""
+    """The dotted path and the entry of each key. A choice's keys stand under `path(kind)`, a list's under `path[]`."""
     properties = schema.get("properties", {})
     prefix = f"{path}({properties['kind']['const']})" if "kind" in properties else path
     for name, entry in properties.items():
@@ -115,6 +124,8 @@ def keys(schema, path=""):
         yield from keys(entry, inner)
     for member in schema.get("anyOf", ()):
         yield from keys(member, path)
+    if isinstance(schema.get("items"), dict):
+        yield from keys(schema["items"], f"{path}[]")
 
 
 def key_lines():
@@ -128,6 +139,14 @@ def key_lines():
             for member in (entry, *entry.get("anyOf", ())):
                 names = member.get("enum", [member["const"]] if "const" in member and member is not entry else [])
                 yield from (f"key {workload} {path} takes {name}" for name in names)
+
+
+def policy_lines(section=Policy, prefix=""):
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from policy_lines(type(field.default), f"{name}.")
+        else:
+            yield f"policy {prefix}{name} = {json.dumps(field.default)}"
 
 
 def route_lines():
