@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -29,7 +29,8 @@ def describe() -> dict[str, Any]:
     for name in registry.names():
         config = registry.find(name).config
         schema = config.model_json_schema()
-        workloads.append({"name": name, "fields": _fields(schema, schema.get("$defs", {}))})
+        fields = _fields(schema, schema.get("$defs", {}))
+        workloads.append({"name": name, "fields": _without(fields, schema.get("inapplicable", ()))})
     return {"default": Config.model_fields["workload"].default, "workloads": workloads, "presets": _presets()}
 
 
@@ -38,6 +39,24 @@ def as_yaml(document: Mapping[str, Any]) -> str:
     text = io.StringIO()
     writer.dump(document, text)
     return text.getvalue()
+
+
+def _without(fields: list[Field], inapplicable: Collection[str], prefix: str = "") -> list[Field]:
+    """`inapplicable` has dotted keys, and `KEY=NAME` for one of a key's choices."""
+    kept = []
+    for field in fields:
+        path = prefix + field["name"]
+        if path in inapplicable:
+            continue
+        if "fields" in field:
+            field["fields"] = _without(field["fields"], inapplicable, f"{path}.")
+        if "names" in field:
+            field["names"] = [name for name in field["names"] if f"{path}={name}" not in inapplicable]
+            field["kinds"] = {
+                name: kind for name, kind in field["kinds"].items() if f"{path}={name}" not in inapplicable
+            }
+        kept.append(field)
+    return kept
 
 
 def _fields(section: Schema, definitions: Schema) -> list[Field]:

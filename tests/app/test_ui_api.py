@@ -53,9 +53,29 @@ def test_the_form_has_every_key_of_every_schema():
         defaults = load_config({"workload": workload["name"]}).model_dump(mode="json")
         offered = set(keys(workload["fields"]))
         offered |= {key.rpartition(".")[0] for key in offered}  # a section that is off by default
-        assert set(dict(checking.leaves(defaults))) - offered == {"workload", "module_path"}
+        missing = set(dict(checking.leaves(defaults))) - offered - {"workload", "module_path"}
+        if workload["name"] == "trees":
+            assert {"network.profile", "clients.dropout", "clients.per_round", "training.table.text"} < missing
+            assert {"clients.count", "clients.quorum", "training.max_depth", "training.table.label"} < offered
+        else:
+            assert not missing
         advanced = {field["name"] for field in workload["fields"] if field["advanced"]}
         assert "hardware" in advanced and "training" not in advanced
+
+
+def test_the_form_of_trees_offers_no_choice_that_they_refuse():
+    (trees,) = [workload for workload in forms.describe()["workloads"] if workload["name"] == "trees"]
+    fields = {
+        f"{section['name']}.{field['name']}": field
+        for section in trees["fields"]
+        for field in section.get("fields", ())
+    }
+    assert fields["training.task"]["names"] == ["classification", "regression"]
+    assert list(fields["training.dataset"]["kinds"]) == ["synthetic"]
+    for key, field in fields.items():
+        for name in field.get("names", ()):
+            if (key, name) != ("clients.count", "auto"):  # which needs a column of clients
+                load_config({"workload": "trees"}, [f"{key}={json.dumps(name)}"])
 
 
 def test_each_faulty_key_has_its_own_problem():

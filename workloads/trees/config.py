@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import model_validator
+from pydantic import GetJsonSchemaHandler, model_validator
+from pydantic_core import CoreSchema
 
 from fednode.core.config import Evaluation
 from fednode.core.schema import Count, Factor, KeyProblem, Name, OneOrMany, Scope, Section, canonical, key
@@ -45,6 +46,15 @@ _OF_SIMULATED_TIME = (
     "deadline",
     "over_selection",
     "trace",
+)
+
+# Inherited keys and choices that are refused, or taken only at their defaults. A form leaves them out.
+_INAPPLICABLE = (
+    *("network", "hardware.device", "hardware.precision", "clients.per_round"),
+    *(f"clients.{name}" for name in _OF_SIMULATED_TIME),
+    *("training.samples", "training.image_size", "training.table.text", "training.table.max_length"),
+    "training.dataset=per_client",
+    *(f"training.task={task}" for task in ("multi_label", "segmentation", "language_model")),
 )
 
 
@@ -107,6 +117,10 @@ class TreesConfig(FederatedConfig):
 
     evaluation: TreeEvaluation = TreeEvaluation()
     training: Training = Training()
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler(core) | {"inapplicable": list(_INAPPLICABLE)}
 
     @model_validator(mode="before")
     @classmethod
