@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from fednode.workloads.federation.data.files import TABLE_ENDINGS, DataFile
 from fednode.workloads.federation.data.reading import Reading, Spelling, Vocabulary
 from fednode.workloads.federation.messages import ChannelSums, Totals
 from fednode.workloads.federation.sites.consent import refusal, site_of, state_of
+
+if TYPE_CHECKING:
+    from fednode.workloads.federation.data.readers.table import TableFile
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +45,7 @@ def disclosed_names(file: DataFile, reading: Reading, context: Context) -> Vocab
     if not (_has_table(context) or policy.min_count > 1):
         return Vocabulary(classes=own.classes, spelling=own.spelling)
     kept: dict[str | None, tuple[str, ...]] = {}
-    for column, names, counts, rows in _counts(file):
+    for column, names, counts, rows in _counts(file, context):
         subject = column or (reading.table.label if _has_table(context) else "of labels")
         key, listed = ("columns", policy.columns) if column else ("labels", policy.labels)
         if 2 * np.count_nonzero(counts == 1) > rows and subject not in (listed or ()):
@@ -121,20 +125,15 @@ def _has_table(context: Context) -> bool:
     return isinstance(data, Path) and data.suffix.lower() in TABLE_ENDINGS
 
 
-def _counts(file: DataFile) -> Iterator[tuple[str | None, tuple[str, ...], np.ndarray, int]]:
+def _counts(file: DataFile, context: Context) -> Iterator[tuple[str | None, tuple[str, ...], np.ndarray, int]]:
     """For each column of words, and None for the classes: its names, the rows that hold each, and all rows."""
     own = file.vocabulary
-    if not (own.classes or any(categories for _, categories in own.columns)):
-        return
-    arrays = file.arrays(own)
-    splits = [split for split in ("train", "test") if f"y_{split}" in arrays]
-    labels = np.concatenate([np.asarray(arrays[f"y_{split}"]) for split in splits])
-    start = 0
-    for column, categories in own.columns:
-        if categories:
-            places = slice(start, start + len(categories))
-            counts = np.sum([np.count_nonzero(np.asarray(arrays[f"x_{s}"])[:, places], 0) for s in splits], 0)
-            yield column, categories, counts, len(labels)
-        start += max(1, len(categories))
-    if own.classes:
+    if _has_table(context):
+        table = cast("TableFile", file)
+        for column, names in (*own.columns, (None, own.classes)):
+            if names:
+                yield column, names, *table.row_counts(column, names)
+    elif own.classes:
+        arrays = file.arrays(own)
+        labels = np.concatenate([np.asarray(arrays[name]) for name in ("y_train", "y_test") if name in arrays])
         yield None, own.classes, np.bincount(labels.reshape(-1), minlength=len(own.classes)), labels.size

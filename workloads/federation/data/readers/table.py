@@ -99,6 +99,13 @@ class TableFile:
             arrays |= {f"{kind}_{split}": values[rows] for kind, values in per_row.items()}
         return arrays
 
+    def row_counts(self, column: str | None, names: Sequence[str]) -> tuple[np.ndarray, int]:
+        """How many rows hold each of these words, and the number of all rows. The column None has the classes."""
+        words = self._labels if column is None else self._inputs[column]
+        assert isinstance(words, _Words)
+        places = words.places_in(names)
+        return np.bincount(places[places != NO_WORD], minlength=len(names)), len(places)
+
     def _read(self, path: Path, regression: bool) -> None:
         settings = self._settings
         roles = [name for name in (settings.label, settings.client, settings.split) if name]
