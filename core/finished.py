@@ -17,6 +17,8 @@ from fednode.core.arrays import Arrays
 from fednode.core.config import Config
 from fednode.core.contract import Context
 
+BASELINES = "baselines.csv"  # in a run folder: a workload writes it, and the dashboard shows it
+
 # Student's t at 97.5 %, for 1 to 4 degrees of freedom.
 _T_QUANTILES = (12.706, 4.303, 3.182, 2.776)
 

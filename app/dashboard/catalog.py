@@ -17,6 +17,7 @@ from fednode.coordinator.web.activity import ACTIVITY, PLAN, compact
 from fednode.coordinator.web.view import RunView, Summary, summarise
 from fednode.core import documents
 from fednode.core.errors import InputError
+from fednode.core.finished import BASELINES
 from fednode.dashboard.checking import is_inside, leaves
 from fednode.dashboard.processes import OWN_FILES, REQUEST, STOPPED, RunProcesses, output_of
 from fednode.studies.groups import seed_groups
@@ -30,7 +31,7 @@ STATISTICS = "stats.json"
 
 _NEW_NAME = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)
 _READ = (
-    *(folder.RECORD, folder.CONFIG, folder.METRICS, folder.RESULT, folder.BASELINES, folder.CHECKPOINTS, folder.LOCK),
+    *(folder.RECORD, folder.CONFIG, folder.METRICS, folder.RESULT, BASELINES, folder.CHECKPOINTS, folder.LOCK),
     *(ACTIVITY, PLAN, *OWN_FILES),
 )
 

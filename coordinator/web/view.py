@@ -17,6 +17,7 @@ from fednode.coordinator.web.activity import ACTIVITY, PLAN, Activity, compact
 from fednode.coordinator.web.curves import Curves
 from fednode.core import registry
 from fednode.core.errors import InputError
+from fednode.core.finished import BASELINES
 from fednode.core.tables import as_text
 
 SPEED_ROWS = 12  # the last of the thinned rows, which give the present speed
@@ -63,7 +64,7 @@ class RunView:
             summary = _within_steps(summary | {"step": latest["step"], "elapsed": latest["elapsed"]})
             summary["figures"] = {name: latest[name] for name in summary["headline"] if name in latest}
             summary |= _speed(summary, [json.loads(row) for row in rows[-SPEED_ROWS:]])
-        summary["has_baselines"] = summary["status"] == "finished" and (self.path / folder.BASELINES).is_file()
+        summary["has_baselines"] = summary["status"] == "finished" and (self.path / BASELINES).is_file()
         return {"summary": compact(summary), "plan": self._part(PLAN), "activity": self._part(ACTIVITY)}, rows
 
     def csv(self) -> Iterator[bytes]:
@@ -83,10 +84,10 @@ class RunView:
     def baselines(self) -> list[dict[str, Any]]:
         """The rows of baselines.csv."""
         try:
-            with (self.path / folder.BASELINES).open(encoding="utf-8", newline="") as file:
+            with (self.path / BASELINES).open(encoding="utf-8", newline="") as file:
                 return [_baseline(row) for row in csv.DictReader(file)]
         except (OSError, ValueError, KeyError, TypeError, csv.Error):
-            raise InputError(f"this run has no readable {folder.BASELINES}") from None
+            raise InputError(f"this run has no readable {BASELINES}") from None
 
     def explore(self, query: Mapping[str, str]) -> Any:
         """The workload's answer to a question about the result."""

@@ -6,13 +6,13 @@ import logging
 from collections.abc import Mapping
 
 from fednode.core.contract import Fleet, Metrics
+from fednode.core.finished import BASELINES
 from fednode.core.meanings import meaning_of
 from fednode.core.tables import as_text
 from fednode.workloads.federation.figures.meanings import TESTS
 
 log = logging.getLogger(__name__)
 
-FILE = "baselines.csv"
 FEDERATED = "federated"
 POOLED = "all sites"
 MOST_CLIENTS = 50  # the table grows with the square of their number
@@ -32,11 +32,11 @@ def write_table(table: Mapping[str, Mapping[str, Metrics]], headline: str, fleet
     for model, by_site in table.items():
         for site, figures in by_site.items():
             writer.writerow([as_text(model), as_text(site), *(figures.get(name, "") for name in names)])
-    fleet.write(FILE, text.getvalue())
+    fleet.write(BASELINES, text.getvalue())
     if names:
         shown = headline if headline in names else names[0]
         words = shown.replace("_", " ")
-        log.info("%s of each model at each site; %s has all figures:\n%s", words, FILE, _aligned(table, shown))
+        log.info("%s of each model at each site; %s has all figures:\n%s", words, BASELINES, _aligned(table, shown))
 
 
 def _aligned(table: Mapping[str, Mapping[str, Metrics]], name: str) -> str:

@@ -45,7 +45,7 @@ class _Clients:
             return
         pooled: Arrays = {}
         async for name, offer in self._offers(tasks, fleet):
-            if any(words.shape != pooled.get(array, words).shape for array, words in offer.words.items()):
+            if not fixed_point.can_add(pooled, offer.words):
                 raise InputError(f"the samples of {name} differ in shape from those of {next(iter(tasks))}")
             fixed_point.add_into(pooled, offer.words)
             yield name, fixed_point.decoded(offer.words)

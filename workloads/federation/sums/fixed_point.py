@@ -37,6 +37,10 @@ def decoded(words: Mapping[str, np.ndarray]) -> Arrays:
     }
 
 
+def can_add(total: Arrays, words: Mapping[str, np.ndarray]) -> bool:
+    return all(values.shape == total[name].shape for name, values in words.items() if name in total)
+
+
 def add_into(total: Arrays, words: Mapping[str, np.ndarray]) -> None:
     """Modulo each array's word size. A missing array counts as zeros."""
     for name, values in words.items():

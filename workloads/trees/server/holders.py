@@ -11,7 +11,7 @@ from fednode.core.contract import Fleet, Shard, Task
 from fednode.core.errors import InputError
 from fednode.workloads.federation.inventory import ClientInventory
 from fednode.workloads.federation.messages import Samples, Split
-from fednode.workloads.federation.sums.fixed_point import add_into
+from fednode.workloads.federation.sums.fixed_point import add_into, can_add
 from fednode.workloads.federation.sums.messages import Offer
 from fednode.workloads.trees import messages as m
 from fednode.workloads.trees.config import TreesConfig
@@ -127,7 +127,7 @@ def added(answers: Mapping[str, Arrays]) -> Arrays:
         return next(iter(answers.values()))
     total: Arrays = {}
     for site, arrays in answers.items():
-        if any(array.shape != total.get(name, array).shape for name, array in arrays.items()):
+        if not can_add(total, arrays):
             raise InputError(f"the answer of {site} cannot be added to those of the sites before it")
         add_into(total, arrays)
     return total
