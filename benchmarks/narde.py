@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -10,18 +11,16 @@ import torch
 from measure import print_table
 from plain_narde import first_steps
 
-import fednode
 from fednode.node import host
 from fednode.workloads.muzero import messages as m
-from fednode.workloads.muzero.agent import LearnedModel
 from fednode.workloads.muzero.config import SIZES, Search
+from fednode.workloads.muzero.models import LearnedModel
 from fednode.workloads.muzero.narde import kernels
 from fednode.workloads.muzero.narde.position import DICE, FROM_HEAD, PASS, POINTS, step_action
-from fednode.workloads.muzero.networks import Networks, build, shapes_of
+from fednode.workloads.muzero.networks.building import Networks, build, networks_of
 from fednode.workloads.muzero.operations import typical_positions
 from fednode.workloads.muzero.search import search
 from fednode.workloads.nets.threads import threads
-from fednode.workloads.nets.training.flat import flatten
 
 POSITIONS, GAMES = 2000, 256
 
@@ -51,51 +50,45 @@ def time_moves(repeats: int) -> None:
     )
 
 
-class TimedNetworks(Networks):
-    """Counts the time inside the networks alone: features and the copying of latent states are the search's."""
+class TimedNetworks:
+    """Counts the time inside the networks alone: features and the copying of states are the search's."""
 
-    spent = 0.0
+    def __init__(self, networks: Networks) -> None:
+        self.spent = 0.0
+        self.tensor = networks.tensor
+        self.initial = partial(self._timed, networks.initial)
+        self.recurrent = partial(self._timed, networks.recurrent)
 
-    def initial(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _timed(self, call: Callable[..., object], *inputs: torch.Tensor) -> object:
         self.spent -= time.perf_counter()
-        found = super().initial(features)
+        found = call(*inputs)
         self.spent += time.perf_counter()
         return found
 
-    def recurrent(self, latents: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        self.spent -= time.perf_counter()
-        found = super().recurrent(latents, actions)
-        self.spent += time.perf_counter()
-        return found
 
-
-def time_search(name: str, network: str, weights: np.ndarray, simulations: int, repeats: int) -> list[object]:
-    (positions, legal, _), networks = typical_positions(GAMES), TimedNetworks(network, weights, "cpu")
+def time_search(size: str, simulations: int, repeats: int) -> list[object]:
+    positions, legal, _ = typical_positions(GAMES)
+    weights = build(m.BuildArgs(architecture="board", network=size, seed=0)).weights
+    networks = TimedNetworks(networks_of("board", size, weights, "cpu"))
     model, settings, turns = LearnedModel(networks), Search(simulations=simulations), []
     for _ in range(1 + repeats):
         networks.spent = 0
         turns.append((seconds(lambda: search(model, positions, legal, settings), 5), networks.spent / 5))
     whole, inside = map(median, zip(*turns[1:], strict=True))
-    return [name, simulations, f"{1000 * whole:.1f}", f"{1000 * inside:.1f}", f"{whole / inside:.2f}"]
+    return [size, simulations, f"{1000 * whole:.1f}", f"{1000 * inside:.1f}", f"{whole / inside:.2f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--run", help="a finished run, whose trained networks are timed as well")
     args = parser.parse_args()
     host.keep_freed_memory()  # as a node does
     time_moves(args.repeats)
-    agents = [(size, size, build(m.BuildArgs(network=size, seed=0)).weights) for size in SIZES]
-    if args.run:
-        run = fednode.load(args.run)
-        size = run.config["training"]["network"]
-        agents.append((f"{size}, trained", size, flatten(run.result, shapes_of(size))))
     print()
     with threads(1), torch.inference_mode():
         print_table(
             ["networks", "simulations", "search, ms", "in the networks, ms", "ratio"],
-            (time_search(*agent, simulations, args.repeats) for agent in agents for simulations in (8, 64, 256)),
+            (time_search(size, simulations, args.repeats) for size in SIZES for simulations in (8, 64)),
         )
 
 

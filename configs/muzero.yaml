@@ -1,10 +1,17 @@
-# A starter for MuZero on Narde: a short run. The config `narde` trains a stronger player.
+# A starter for MuZero on Narde: a short run. The configs `narde` and `narde_rules` train stronger players.
 workload: muzero
 seed: 0
+search:
+  model: learned         # or rules, which searches the true game and learns sooner
+  value_scale: 30        # moves differ by about 0.01 in value
+  prior_power: 0.5
 training:
-  network: small         # or large
+  dynamics: board
   steps: 10
   games_per_step: 32
-  gradient_steps: 50
-search: {simulations: 8}
+  gradient_steps: 100
+  unroll: 1
+  td_lambda: 0.85
+  policy_weight: 0.01
+  learning_rate: 5.0e-3
 evaluation: {every: 0, episodes: 50}    # at the end only, against the random and the heuristic player

@@ -1,8 +1,21 @@
-# MuZero learns Narde, or long backgammon, from self-play.
+# MuZero learns Narde, or long backgammon, and a model of its rules, from self-play.
 workload: muzero
+search:
+  value_scale: 30    # moves differ by about 0.01 in value
+  prior_power: 0.5
 training:
-  network: small
-  steps: 100
+  dynamics: board
+  steps: 80
+  games_per_step: 256
+  samplers: 1    # one node plays while another learns
+  gradient_steps: 300
+  batch_size: 512
+  unroll: 1
+  replay_size: 240000
+  td_lambda: 0.85
+  policy_weight: 0.01
+  learning_rate: 5.0e-3
   schedule: linear
+evaluation: {every: 20}
 checkpoint:
   every_seconds: 60    # each one holds the replay buffer

@@ -17,7 +17,7 @@ import warnings
 from pathlib import Path
 
 import psutil
-from examples import fl, muzero, trees
+from examples import fl, merged, muzero, trees
 
 import fednode
 from fednode.config_schema import config_schema
@@ -71,6 +71,11 @@ def _rl(env, **training):
     return QUIET | {"workload": "rl"} | settings
 
 
+def _muzero(model, dynamics):
+    small = muzero(steps=2, games_per_step=1, samplers=1, gradient_steps=1, batch_size=2, dynamics=dynamics)
+    return merged(small, {"search": {"model": model}, "evaluation": {"episodes": 1}})
+
+
 def _cfr(game, **training):
     return QUIET | {"workload": "cfr", "game": game, "training": {"iterations": 4} | training}
 
@@ -99,6 +104,8 @@ BASES = {
     "fl record epsilon": (_fl(privacy={"per_record": {"epsilon": 3}}), ("privacy.per_record.",)),
     "fl privacy": (_fl(privacy={"clip": 1.0}), ("privacy.",)),
     "rl continuous": (_rl("Pendulum-v1", algorithm="impala"), ("training.",)),
+    "muzero rules": (_muzero("rules", "latent"), ("training.", "search.", "evaluation.")),
+    "muzero board": (_muzero("learned", "board"), ("training.",)),
     "cfr sampling": (_cfr("kuhn", algorithm="outcome_sampling"), ("training.",)),
     "cfr nfsp": (
         _cfr("kuhn", algorithm="nfsp", iterations=64, episodes_per_update=32, batch_size=4, learn_every=8),

@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from examples import QUIET, merged, run_here
+from examples import QUIET, merged, muzero, run_here
 from hospitals import CoordinatorKilled, Hospitals, patients, save_table, study
 from stored_runs import NEW_ROWS, POLICY, RUN
 
@@ -18,6 +18,7 @@ from fednode.running.launch import LaunchOptions
 from fednode.studies.sweep import grid, sweep
 
 SMALL = QUIET | {"checkpoint": {"keep": 1}}
+ONE_MATCH = {"evaluation": {"episodes": 1}}  # each move is a chance for rounding to choose another
 
 MODEL = """
     import torch
@@ -286,6 +287,16 @@ def _sites(monkeypatch, names, **policy):
     return sites
 
 
+def narde_board():
+    _run(muzero(steps=2, games_per_step=2, dynamics="board", unroll=1) | ONE_MATCH)
+    return {"longer": "training.steps=3", "repeats": False}
+
+
+def narde_rules():
+    _run(merged(muzero(steps=2, games_per_step=2), {"search": {"model": "rules"}}) | ONE_MATCH)
+    return {"longer": "training.steps=3", "repeats": False}
+
+
 PROJECTS = {
     "fl-trainer": fl_trainer,
     "fl-feddyn": fl_feddyn,
@@ -300,4 +311,6 @@ PROJECTS = {
     "cfr-spot": cfr_spot,
     "cfr-nfsp": cfr_nfsp,
     "cfr-sweep": cfr_sweep,
+    "narde-board": narde_board,
+    "narde-rules": narde_rules,
 }

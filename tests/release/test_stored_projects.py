@@ -49,7 +49,7 @@ def _empty_cache(tmp_path_factory, monkeypatch):
 
 
 def test_no_project_of_the_second_release_has_gone():
-    assert len(list(SECOND.iterdir())) >= 13 and len(RUNS) >= 16
+    assert len(list(SECOND.iterdir())) >= 15 and len(RUNS) >= 18
 
 
 @pytest.mark.parametrize("path", RUNS, ids=named)

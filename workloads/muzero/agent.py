@@ -1,44 +1,28 @@
-"""A player that searches in its networks' model of the game."""
+"""A player that searches, in its networks' model of the game or in the rules."""
 
 import numpy as np
-import torch
 
 from fednode.core.errors import RunError
 from fednode.workloads.muzero.messages import AgentSpec
-from fednode.workloads.muzero.narde.features import observe
-from fednode.workloads.muzero.networks import Networks
+from fednode.workloads.muzero.models import LearnedModel, RulesModel
+from fednode.workloads.muzero.narde.rules import Rules
+from fednode.workloads.muzero.networks.building import networks_of
+from fednode.workloads.muzero.networks.rules import RulesNetwork
 from fednode.workloads.muzero.search import SearchResult, search
-
-
-class LearnedModel:
-    """The latent states stay on the device."""
-
-    def __init__(self, networks: Networks) -> None:
-        self._networks = networks
-
-    def begin(self, positions: np.ndarray, nodes: int) -> np.ndarray:
-        latents, outputs = self._networks.initial(self._networks.tensor(observe(positions)))
-        self._games = np.arange(len(positions))
-        self._latents = latents.new_empty(nodes, *latents.shape)
-        self._latents[0] = latents
-        return outputs.cpu().numpy()
-
-    def extend(self, node: int, parents: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        rows = self._networks.tensor(parents * len(parents) + self._games)
-        before = torch.index_select(self._latents.flatten(0, 1), 0, rows)
-        self._latents[node], outputs = self._networks.recurrent(before, self._networks.tensor(actions))
-        return outputs.cpu().numpy()
+from fednode.workloads.muzero.turn_search import best_moves
 
 
 class Agent:
-    """A `Player`. Call it while `networks.inferring`."""
+    """A `Player`. Call it while `inferring`."""
 
-    def __init__(self, acting: AgentSpec, device: str) -> None:
-        self._model = LearnedModel(Networks(acting.network, acting.weights, device))
-        self._settings = acting.search
+    def __init__(self, acting: AgentSpec, rules: Rules, device: str) -> None:
+        self._acting = acting
+        self._rules = rules
+        networks = networks_of(acting.architecture, acting.network, acting.weights, device)
+        self._model = RulesModel(networks, rules) if isinstance(networks, RulesNetwork) else LearnedModel(networks)
 
     def search(self, positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator | None = None) -> SearchResult:
-        result = search(self._model, positions, legal, self._settings, rng)
+        result = search(self._model, positions, legal, self._acting.search, rng)
         if not np.isfinite(result.values).all():
             raise RunError("the run diverged: the networks' outputs are not finite; lower training.learning_rate")
         return result
@@ -46,6 +30,10 @@ class Agent:
     def __call__(self, positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         moves = legal.argmax(1)
         unforced = np.flatnonzero(legal.sum(1) > 1)
-        if len(unforced):
+        if not len(unforced):
+            return moves
+        if isinstance(self._model, RulesModel):
+            moves[unforced] = best_moves(self._rules, self._model.values, positions[unforced], self._acting.plies)
+        else:
             moves[unforced] = self.search(positions[unforced], legal[unforced]).chosen
         return moves

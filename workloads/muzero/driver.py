@@ -35,6 +35,7 @@ LEARNER = Shard(kind="Learner", index=0)
 OPPONENTS = ("random", "heuristic")
 GAMES_PER_MATCH = 250  # in one task
 BYTES_PER_POSITION = 126
+BYTES_PER_BOARD = 860  # its features
 POSITIONS_PER_GAME = 320
 
 
@@ -52,7 +53,7 @@ class MuZeroDriver:
     horizon: int
 
     async def init(self, fleet: Fleet) -> State:
-        await fleet.create({LEARNER: LearnerArgs(training=self.config.training)})
+        await fleet.create({LEARNER: LearnerArgs(training=self.config.training, architecture=self.config.architecture)})
         return State(step=0, optimiser=Optimiser.at(self.initial.weights), schedule=ScheduleState())
 
     async def step(self, state: State, fleet: Fleet) -> tuple[State, Metrics]:
@@ -75,7 +76,7 @@ class MuZeroDriver:
         await fleet.call(Task("remember", Experience(parts=played), shard=LEARNER), Nothing)
         state = state.replace(step=state.step + 1)
 
-        figures |= {"games": training.games_per_step, "positions": sum(len(games.values) for games in played)}
+        figures |= {"games": training.games_per_step, "positions": sum(len(games.actions) for games in played)}
         if self.config.evaluation.due(state.step, self.done(state)):
             figures |= await self._evaluate(state.optimiser.weights, fleet)
         return state, figures
@@ -97,7 +98,7 @@ class MuZeroDriver:
     def _self_play(self, state: State) -> list[Task]:
         config = self.config
         training = config.training
-        acting = AgentSpec(network=training.network, weights=state.optimiser.weights, search=config.search)
+        acting = contestant(config, state.optimiser.weights).replace(search=config.search)
         return [
             Task(
                 "self_play",
@@ -122,8 +123,19 @@ def _check_games(games: Games) -> None:
         raise ValueError("its columns differ in length")
 
 
+def contestant(config: MuZeroConfig, weights: np.ndarray) -> AgentSpec:
+    """The agent as it plays matches."""
+    return AgentSpec(
+        architecture=config.architecture,
+        network=config.training.network,
+        weights=weights,
+        search=config.evaluation_search,
+        plies=config.evaluation.plies,
+    )
+
+
 def matches(config: MuZeroConfig, weights: np.ndarray, opponent: str | AgentSpec) -> list[MatchArgs]:
-    acting = AgentSpec(network=config.training.network, weights=weights, search=config.evaluation_search)
+    acting = contestant(config, weights)
     games = config.evaluation.episodes
     return [
         MatchArgs(
@@ -135,13 +147,15 @@ def matches(config: MuZeroConfig, weights: np.ndarray, opponent: str | AgentSpec
 
 async def prepare(config: MuZeroConfig, fleet: Fleet, recalled: Mapping[str, Any]) -> MuZeroDriver:
     training = config.training
-    initial = await fleet.call(Task("build", BuildArgs(network=training.network, seed=config.seed)), InitialWeights)
+    building = BuildArgs(network=training.network, architecture=config.architecture, seed=config.seed)
+    initial = await fleet.call(Task("build", building), InitialWeights)
     horizon = training.steps if training.horizon == "auto" else training.horizon
     config = config.edited("training.horizon", horizon)
     headline = ("wins_against_random", "wins_against_heuristic", "value_loss", "policy_loss")
     meanings = {
         "wins_against_random": Meaning("The share of evaluation games won against random moves.", "%"),
         "wins_against_heuristic": Meaning("The share of evaluation games won against the heuristic player.", "%"),
+        "wins_against_run": Meaning("The share of games won against the other run.", "%"),
         "value_loss": Meaning("The error of the network's estimates of who wins."),
         "policy_loss": Meaning("How far the network's moves are from those of the search."),
     }
@@ -158,7 +172,8 @@ def _memory(config: MuZeroConfig) -> Memory:
         ceil_div(training.games_per_step, training.samplers) * config.search.simulations,
         min(GAMES_PER_MATCH, config.evaluation.episodes) * config.evaluation_search.simulations,
     )
-    searching = nodes * (4 * latent + 700) + 5 * BYTES_PER_POSITION * played // training.samplers
+    state_bytes = {"latent": 4 * latent, "board": BYTES_PER_BOARD, "rules": 0}[config.architecture]
+    searching = nodes * (state_bytes + 700) + 5 * BYTES_PER_POSITION * played // training.samplers
     learning = training.batch_size * (training.unroll + 1) * (32 * hidden + 4000)
     return Memory(
         shared=2 * BYTES_PER_POSITION * replay,  # the buffer, and its snapshot

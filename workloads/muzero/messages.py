@@ -4,21 +4,24 @@ import numpy as np
 
 from fednode.core.arrays import Arrays
 from fednode.core.values import Record
-from fednode.workloads.muzero.config import Search, Training
+from fednode.workloads.muzero.config import Architecture, Search, Training
 from fednode.workloads.nets.training.optimiser import Optimiser
 
-LOSSES = ("policy_loss", "value_loss", "stage_loss", "consistency_loss")
+LOSSES = ("policy_loss", "value_loss", "stage_loss", "consistency_loss")  # with the rules, only the first two
 
 
 class BuildArgs(Record):
+    architecture: Architecture
     network: str
     seed: int
 
 
 class AgentSpec(Record):
+    architecture: Architecture
     network: str
     weights: np.ndarray
     search: Search
+    plies: int = 1
 
 
 class PlayArgs(Record):
@@ -35,7 +38,7 @@ class Games(Record):
     actions: np.ndarray  # [T]: the move or roll that followed
     moves: np.ndarray  # [T, MOST_MOVES]: the legal ones
     shares: np.ndarray  # [T, MOST_MOVES]: the search's probability of each, and zero beyond them
-    values: np.ndarray  # [T]: the target, for the player who is moving or has just moved
+    values: np.ndarray  # [T]: the return, for the player who is moving or has just moved
 
 
 class MatchArgs(Record):
@@ -66,3 +69,4 @@ class LearnBatch(Record):
 
 class LearnerArgs(Record):
     training: Training
+    architecture: Architecture = "latent"  # checkpoints of 0.1.0 name none

@@ -9,14 +9,16 @@ import torch
 from fednode.core import seeds
 from fednode.core.operations import Operation
 from fednode.workloads.muzero.agent import Agent
+from fednode.workloads.muzero.batches import Batches
 from fednode.workloads.muzero.config import SIZES, TREE_SIZES, Search, Training, search_operation
 from fednode.workloads.muzero.learner import NetworkTrainer, replay_buffer
-from fednode.workloads.muzero.messages import AgentSpec, BuildArgs
+from fednode.workloads.muzero.messages import AgentSpec, BuildArgs, LearnerArgs
 from fednode.workloads.muzero.narde.features import observe
 from fednode.workloads.muzero.narde.players import at_random, play_on
 from fednode.workloads.muzero.narde.position import POINTS, openings
 from fednode.workloads.muzero.narde.rules import KERNEL, NAMES, TORCH, Rules
-from fednode.workloads.muzero.networks import Networks, build
+from fednode.workloads.muzero.networks.building import build
+from fednode.workloads.muzero.networks.latent import LatentNetworks
 from fednode.workloads.nets.training.optimiser import Optimiser
 from fednode.workloads.nets.training.precision import autocast
 
@@ -47,7 +49,7 @@ def typical_positions(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @cache
 def _weights(network: str) -> np.ndarray:
-    return build(BuildArgs(network=network, seed=0)).weights
+    return build(BuildArgs(architecture="latent", network=network, seed=0)).weights
 
 
 def _rule(name: str, form: str, device: str, precision: str, batch: int) -> Call:
@@ -73,14 +75,14 @@ def _inferring(call: Call, device: str, precision: str) -> Call:
 
 
 def _initial(network: str, device: str, precision: str, batch: int) -> Call:
-    networks = Networks(network, _weights(network), device)
+    networks = LatentNetworks(LatentNetworks.shapes(network), _weights(network), device)
     return _inferring(
         partial(networks.initial, networks.tensor(observe(typical_positions(batch)[0]))), device, precision
     )
 
 
 def _recurrent(network: str, device: str, precision: str, batch: int) -> Call:
-    networks = Networks(network, _weights(network), device)
+    networks = LatentNetworks(LatentNetworks.shapes(network), _weights(network), device)
     positions, _, moves = typical_positions(batch)
     latents = networks.represent(networks.tensor(observe(positions)))
     return _inferring(partial(networks.recurrent, latents, networks.tensor(moves)), device, precision)
@@ -88,17 +90,22 @@ def _recurrent(network: str, device: str, precision: str, batch: int) -> Call:
 
 def _gradient_step(network: str, device: str, precision: str, batch: int) -> Call:
     training = Training.model_validate({"network": network})
-    positions = _played()
+    last = play_on(Rules(), openings(np.zeros(1, int)), (at_random, at_random), seeds.generator("games"))
+    positions = np.concatenate([_played(), last])
     replay = replay_buffer(len(positions))
     blanks = replay.sample(seeds.generator("blanks"), (len(positions),))
     replay.append(**(blanks | {"positions": positions}))
-    trainer = NetworkTrainer(training, Optimiser.at(_weights(network)), training.learning_rate, device, precision)
-    stretches = replay.stretches(seeds.generator("stretches"), batch, training.unroll + 1)
-    return partial(trainer.step, stretches)
+    start = Optimiser.at(_weights(network))
+    trainer = NetworkTrainer(LearnerArgs(training=training), start, training.learning_rate, device, precision)
+    batches = Batches(replay.filled(), training.unroll + 1, training.td_lambda, seed=0)
+    return partial(trainer.step, batches.draw(batch))
 
 
 def _search(network: str, simulations: int, device: str, precision: str, batch: int) -> Call:
-    agent = Agent(AgentSpec(network=network, weights=_weights(network), search=Search(simulations=simulations)), device)
+    acting = AgentSpec(
+        architecture="latent", network=network, weights=_weights(network), search=Search(simulations=simulations)
+    )
+    agent = Agent(acting, Rules(), device)
     return _inferring(partial(agent.search, *typical_positions(batch)[:2]), device, precision)
 
 

@@ -10,13 +10,13 @@ from fednode.workloads.muzero.messages import Games, MatchArgs, PlayArgs, Scores
 from fednode.workloads.muzero.narde.players import PLAYERS, play_on
 from fednode.workloads.muzero.narde.position import MOST_MOVES, OVER, ROLLING, STAGE, movers, openings, scores, throw
 from fednode.workloads.muzero.narde.rules import Rules
-from fednode.workloads.muzero.networks import inferring
+from fednode.workloads.muzero.networks.weights import inferring
 from fednode.workloads.muzero.targets import lambda_returns
 
 
 def self_play(args: PlayArgs, context: Context) -> Games:
-    agent = Agent(args.acting, context.device)
     rules = _rules(context)
+    agent = Agent(args.acting, rules, context.device)
     rng = seeds.generator(args.seed)
     games = np.arange(args.games)  # those that go on
     positions = openings(np.zeros(args.games, int))
@@ -54,11 +54,12 @@ def self_play(args: PlayArgs, context: Context) -> Games:
 
 def match(args: MatchArgs, context: Context) -> Scores:
     """The agent's scores. It rolls first in the games with even numbers."""
-    other = PLAYERS[args.opponent] if isinstance(args.opponent, str) else Agent(args.opponent, context.device)
-    players = (Agent(args.acting, context.device), other)
+    rules = _rules(context)
+    other = PLAYERS[args.opponent] if isinstance(args.opponent, str) else Agent(args.opponent, rules, context.device)
+    players = (Agent(args.acting, rules, context.device), other)
     rng = seeds.generator(args.seed, "match", args.first)
     with inferring(context):
-        ends = play_on(_rules(context), openings((args.first + np.arange(args.games)) % 2), players, rng)
+        ends = play_on(rules, openings((args.first + np.arange(args.games)) % 2), players, rng)
     return Scores(values=scores(ends, 0).tolist())
 
 

@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 from examples import history, long, merged, muzero, result_bytes, run_here
 from processes import steps_done
 
@@ -12,6 +13,14 @@ from fednode.finished.tools import call_tool
 from fednode.workloads.muzero.tools import wilson_interval
 
 RUN = Path("run")
+CONFIGS = Path(__file__).resolve().parents[3] / "configs"
+ARCHITECTURES = {"latent": {}, "board": {"training": {"dynamics": "board"}}, "rules": {"search": {"model": "rules"}}}
+
+
+def shipped(name, steps):
+    """The config as it ships, but for its size."""
+    config = yaml.safe_load((CONFIGS / f"{name}.yaml").read_text())
+    return merged(config, muzero(steps=steps))
 
 
 @pytest.mark.slow
@@ -24,15 +33,18 @@ def test_a_resumed_run_has_the_same_bytes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("nodes", [long(1), 3])
-def test_the_number_of_nodes_never_changes_the_bytes(nodes):
-    here, there = run_here(muzero()), fednode.run(muzero(), nodes=nodes, progress=False)
+@pytest.mark.parametrize(
+    ("name", "nodes"), [long("narde", 1), long("narde_rules", 1), ("narde", 3), ("narde_rules", 3)]
+)
+def test_the_number_of_nodes_never_changes_the_bytes(name, nodes):
+    here, there = run_here(shipped(name, 3)), fednode.run(shipped(name, 3), nodes=nodes, progress=False)
     assert (result_bytes(there), history(there)) == (result_bytes(here), history(here))
 
 
 @pytest.mark.slow
-def test_killed_nodes_and_a_killed_coordinator_change_nothing(processes):
-    config = merged(muzero(steps=14), {"checkpoint": {"every_seconds": 1}})
+@pytest.mark.parametrize("name", ["narde", long("narde_rules")])
+def test_killed_nodes_and_a_killed_coordinator_change_nothing(processes, name):
+    config = merged(shipped(name, 14), {"checkpoint": {"every_seconds": 1}})
     run = processes.start("run", processes.config(config), "--nodes=3", "--out=run")
     run.reaches("run", 3)
     for node in run.local_nodes()[:2]:
@@ -45,9 +57,18 @@ def test_killed_nodes_and_a_killed_coordinator_change_nothing(processes):
 
 
 @pytest.mark.slow
-def test_the_large_networks_train():
-    result = run_here(muzero(steps=2, network="large")).result
-    assert result["dynamics.2.weight"].shape == (512, 256)
+@pytest.mark.parametrize(("architecture", "width"), [("latent", 512), ("board", 256), ("rules", 256)])
+def test_the_large_networks_train(architecture, width):
+    result = run_here(merged(muzero(steps=2, network="large"), ARCHITECTURES[architecture])).result
+    assert result["prediction.1.weight"].shape == (width, 149)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "steps", "wins"), [("narde", 40, 0.55), ("narde_rules", 46, 0.7)])
+def test_the_shipped_configs_beat_the_heuristic(name, steps, wins):
+    overrides = [f"training.steps={steps}", "evaluation.every=0", "evaluation.episodes=1000", "output.plot=false"]
+    run = fednode.run(CONFIGS / f"{name}.yaml", overrides=overrides, nodes=2, progress=False)
+    assert run.metrics[-1]["wins_against_heuristic"] > wins
 
 
 @pytest.mark.slow
@@ -56,7 +77,8 @@ def test_eval_plays_both_simple_players_or_another_run():
     figures = call_tool("evaluate", RUN)
     for name in ("wins_against_random", "wins_against_heuristic"):
         assert figures[name] == run.metrics[-1][name]
-    assert call_tool("evaluate", RUN, episodes=6, against=RUN)["episodes"] == 6
+    other = run_here(shipped("narde_rules", 1), overrides=["evaluation.episodes=1", "evaluation.plies=2"])
+    assert call_tool("evaluate", RUN, episodes=2, against=other.path)["episodes"] == 2
 
 
 def test_the_interval_of_a_share_of_wins():
@@ -65,19 +87,22 @@ def test_the_interval_of_a_share_of_wins():
 
 
 @pytest.mark.slow
-def test_a_person_plays_a_whole_game(monkeypatch, capsys):
-    run_here(muzero(steps=1), RUN)
+@pytest.mark.parametrize("name", ["narde", "narde_rules"])
+def test_a_person_plays_a_whole_game(monkeypatch, capsys, name):
+    run_here(shipped(name, 1), RUN)
     said = []
 
     def answer(prompt):
         said.append(capsys.readouterr().out)
         if "You get" in said[-1]:
             return "Quit"
-        return "25-1" if len(said) == 1 else prompt.rstrip("? ").split(", ")[0].replace("-", " / ")
+        asides = {1: "25-1", 60: "hint", 61: "chances"}
+        return asides.get(len(said), prompt.rstrip("? ").split(", ")[0].replace("-", " / "))
 
     monkeypatch.setattr("builtins.input", answer)
     call_tool("play", RUN)
     assert ["write one of these" in text for text in said] == [False, True] + [False] * (len(said) - 2)
+    assert said[60].startswith("Hint: ") and said[61].startswith("X wins ")
     assert re.search(r"Borne off: (X 15, O \d+\.\nYou get \+|X \d+, O 15\.\nYou get -)[12]", said[-1])
 
 
@@ -87,11 +112,14 @@ def test_a_person_plays_a_whole_game(monkeypatch, capsys):
         ("training.samplers=9", "games_per_step is 3"),
         ("search.simulations=100000", "4096"),
         ("training.network=huge", "small"),
+        ("search.model=exact", "rules"),
+        ("evaluation.plies=2", "needs search.model: rules"),
+        ("search.model=rules evaluation.simulations=64", "set evaluation.plies"),
     ],
 )
 def test_bad_settings_are_refused(override, message):
     with pytest.raises(InputError, match=message):
-        run_here(muzero(), overrides=[override])
+        run_here(muzero(), overrides=override.split())
 
 
 def test_a_replay_buffer_past_a_containers_limit_is_refused(tmp_path, monkeypatch):

@@ -24,15 +24,26 @@ from fednode.workloads.muzero.narde.position import (
     STEP_TO,
 )
 
-_TOTALS = 2 * 4 * POINTS
+PER_POINT = 4
+_TOTALS = 2 * PER_POINT * POINTS
 _DICE = _TOTALS + 2 * 3
 FEATURES = _DICE + 2 * 6 + 5
+
+# The most that one step changes each feature by, and the order of the features for the other player.
+UNITS = np.ones(FEATURES, np.float32)
+UNITS[PER_POINT - 1 : _TOTALS : PER_POINT] = 1 / CHECKERS
+UNITS[_TOTALS:_DICE] = 2 * [1 / CHECKERS, 1 / CHECKERS, 6 / (CHECKERS * POINTS)]
+OTHER_SIDE = np.r_[np.roll(np.arange(_TOTALS), _TOTALS // 2), np.roll(np.arange(_TOTALS, _DICE), 3), _DICE:FEATURES]
 
 # [ACTIONS, columns]. Steps share columns for their point, die and end; a pass and each roll have their own.
 _STEPS = np.hstack([np.eye(POINTS)[STEP_FROM], np.eye(6)[STEP_DIE - 1], np.eye(POINTS + 1)[(STEP_TO + 1).clip(0)]])
 ACTION_FEATURES = np.hstack(
     [np.pad(_STEPS, ((0, ACTIONS - PASS), (0, 0))), np.eye(ACTIONS)[:, PASS:]], dtype=np.float32
 )
+
+# [ACTIONS, POINTS, 2]: where a step starts, and where it ends.
+ACTION_PLANES = np.zeros((ACTIONS, POINTS, 2), np.float32)
+ACTION_PLANES[:PASS] = np.stack([STEP_FROM, STEP_TO], 1)[:, None] == np.arange(POINTS)[:, None]
 
 
 @njit(nogil=True, cache=True)
@@ -46,7 +57,7 @@ def observe(positions: np.ndarray) -> np.ndarray:
             opposite = (side == 1) == (row[STAGE] == MOVING)
             for point in range(POINTS):
                 count = max(0, -row[(point + POINTS // 2) % POINTS] if opposite else row[point])
-                at = 4 * (side * POINTS + point)
+                at = PER_POINT * (side * POINTS + point)
                 out[at] = count > 0
                 out[at + 1] = count > 1
                 out[at + 2] = count > 2

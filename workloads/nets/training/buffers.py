@@ -30,13 +30,12 @@ class Buffer:
         places = rng.integers(max(1, len(self)), size=shape)
         return {name: column[places] for name, column in self._columns.items()}
 
-    def stretches(self, rng: np.random.Generator, count: int, length: int) -> Arrays:
-        """[length, count] of entries that were appended one after another. The oldest follows the newest."""
-        places = (rng.integers(len(self), size=count) + np.arange(length)[:, None]) % len(self)
-        return {name: column[places] for name, column in self._columns.items()}
+    def filled(self) -> Arrays:
+        """Views of all entries. After `append` they form a ring, in which the oldest follows the newest."""
+        return {name: column[: len(self)] for name, column in self._columns.items()}
 
     def saved(self) -> Arrays:
-        return {"seen": np.array(self._seen), **{name: column[: len(self)] for name, column in self._columns.items()}}
+        return {"seen": np.array(self._seen), **self.filled()}
 
     def load(self, saved: Arrays) -> None:
         self._seen = int(saved["seen"])
