@@ -3,7 +3,7 @@ workload: muzero
 seed: 0
 search:
   model: learned         # or rules, which searches the true game and learns sooner
-  value_scale: 30        # moves differ by about 0.01 in value
+  value_scale: 30        # small differences in value decide the move
   prior_power: 0.5
 training:
   dynamics: board

@@ -1,7 +1,7 @@
-# MuZero learns Narde, or long backgammon, and a model of its rules, from self-play.
+# MuZero learns Narde, or long backgammon, and a model of its rules, from self-play. It takes three minutes on two cores.
 workload: muzero
 search:
-  value_scale: 30    # moves differ by about 0.01 in value
+  value_scale: 30    # small differences in value decide the move
   prior_power: 0.5
 training:
   dynamics: board

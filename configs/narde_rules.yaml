@@ -2,7 +2,7 @@
 workload: muzero
 search:
   model: rules
-  value_scale: 30    # moves differ by about 0.01 in value
+  value_scale: 30    # small differences in value decide the move
   prior_power: 0.5
 training:
   steps: 46

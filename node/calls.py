@@ -11,7 +11,7 @@ from typing import Any, get_type_hints
 
 from fednode.core import jobs
 from fednode.core.contract import Nothing
-from fednode.core.errors import Disconnected, InputError, ShareableInputError, UserCodeError, is_out_of_memory
+from fednode.core.errors import Disconnected, InputError, RunError, ShareableInputError, is_out_of_memory
 from fednode.core.jobs import Failure, Job, Outcome
 from fednode.core.values import Record, flatten, unpack
 from fednode.node import determinism
@@ -102,7 +102,7 @@ def _describe_failure(error: BaseException, job: Job, private: bool) -> tuple[Fa
     if isinstance(error, InputError):
         kind = Failure.INPUT
         text = str(error)
-    elif isinstance(error, UserCodeError):
+    elif isinstance(error, RunError):
         text = str(error)
     elif kind is Failure.MEMORY:
         text = "".join(traceback.format_exception_only(error)).strip()

@@ -104,8 +104,8 @@ def predict(
         predictions.write(batches, sys.stdout)
 
 
-def play(run: flags.RunFolder) -> None:
+def play(run: flags.RunFolder, overrides: Settings = None) -> None:
     """Play against a cfr or muzero run in the terminal."""
     from fednode.finished.tools import call_tool
 
-    call_tool("play", run)
+    call_tool("play", run, overrides or ())

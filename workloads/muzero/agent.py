@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from fednode.core.errors import RunError
 from fednode.workloads.muzero.messages import AgentSpec
-from fednode.workloads.muzero.models import LearnedModel, RulesModel
+from fednode.workloads.muzero.models import LearnedModel, RulesModel, check_finite
 from fednode.workloads.muzero.narde.rules import Rules
 from fednode.workloads.muzero.networks.building import networks_of
 from fednode.workloads.muzero.networks.rules import RulesNetwork
@@ -23,8 +22,7 @@ class Agent:
 
     def search(self, positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator | None = None) -> SearchResult:
         result = search(self._model, positions, legal, self._acting.search, rng)
-        if not np.isfinite(result.values).all():
-            raise RunError("the run diverged: the networks' outputs are not finite; lower training.learning_rate")
+        check_finite(result.values)
         return result
 
     def __call__(self, positions: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:

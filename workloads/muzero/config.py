@@ -9,9 +9,11 @@ from fednode.core.operations import Typical
 from fednode.core.schema import Count, CountOrAuto, Factor, KeyProblem, Name, Scope, Section, key
 from fednode.workloads.nets.training.schedules import Constant, Schedule
 
-SIZES = {"small": (128, 64), "large": (512, 256)}  # the widths of hidden layers, and of the latent state
+SIZES = {"small": (128, 64), "large": (512, 256)}  # the widths of a latent model's hidden layers, and of its state
+WIDTHS = {"small": 64, "large": 256}  # of the hidden layers of the other architectures
 TREE_SIZES = (16, 64, 256)  # the simulations for which the hardware report times a search
 MAX_SIMULATIONS = 4096
+CANDIDATES = 4  # the best turns by one ply, whose replies a second ply searches
 
 
 def search_operation(network: str, simulations: int) -> str:
@@ -56,6 +58,16 @@ class Training(Section):
     max_grad_norm: float | None = key(5.0, "Gradients are scaled down to this norm.", gt=0)
     schedule: Schedule = key(Constant(), "How the learning rate changes: constant, linear, cosine, step or plateau.")
     horizon: CountOrAuto = key("auto", "The steps that a schedule spans; auto is the run's first length.")
+
+    @property
+    def loss_weights(self) -> dict[str, float]:
+        """In the order in which the networks return their losses. With the rules there are only the first two."""
+        return {
+            "policy_loss": self.policy_weight,
+            "value_loss": 1.0,
+            "stage_loss": self.policy_weight,
+            "consistency_loss": self.consistency,
+        }
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -14,7 +14,7 @@ from fednode.core.arrays import Arrays
 from fednode.core.contract import Fleet, Meaning, Memory, Metrics, Nothing, Plan, Shard, Task
 from fednode.core.errors import RunError
 from fednode.core.values import Record
-from fednode.workloads.muzero.config import SIZES, MuZeroConfig
+from fednode.workloads.muzero.config import CANDIDATES, SIZES, MuZeroConfig
 from fednode.workloads.muzero.messages import (
     AgentSpec,
     BuildArgs,
@@ -36,6 +36,7 @@ OPPONENTS = ("random", "heuristic")
 GAMES_PER_MATCH = 250  # in one task
 BYTES_PER_POSITION = 126
 BYTES_PER_BOARD = 860  # its features
+BYTES_PER_TURN = 150_000  # while all ways to play a double are listed
 POSITIONS_PER_GAME = 320
 
 
@@ -71,7 +72,8 @@ class MuZeroDriver:
             if not np.isfinite(learned.optimiser.weights).all():
                 raise RunError(f"the run diverged in step {state.step + 1}; lower training.learning_rate")
             figures = learned.figures | {"learning_rate": rate}
-            schedule = training.schedule.observe(state.schedule, sum(learned.figures.values()))
+            loss = sum(training.loss_weights[name] * value for name, value in learned.figures.items())
+            schedule = training.schedule.observe(state.schedule, loss)
             state = state.replace(optimiser=learned.optimiser, schedule=schedule)
         await fleet.call(Task("remember", Experience(parts=played), shard=LEARNER), Nothing)
         state = state.replace(step=state.step + 1)
@@ -174,7 +176,12 @@ def _memory(config: MuZeroConfig) -> Memory:
     )
     state_bytes = {"latent": 4 * latent, "board": BYTES_PER_BOARD, "rules": 0}[config.architecture]
     searching = nodes * (state_bytes + 700) + 5 * BYTES_PER_POSITION * played // training.samplers
-    learning = training.batch_size * (training.unroll + 1) * (32 * hidden + 4000)
+    stretch = training.unroll + 1
+    if config.architecture == "rules":
+        stretch = 1
+        origins = min(GAMES_PER_MATCH, config.evaluation.episodes) * CANDIDATES ** (config.evaluation.plies - 1)
+        searching = max(searching, origins * BYTES_PER_TURN)
+    learning = training.batch_size * stretch * (32 * hidden + 4000)
     return Memory(
         shared=2 * BYTES_PER_POSITION * replay,  # the buffer, and its snapshot
         driver=2 * BYTES_PER_POSITION * (played + replay),

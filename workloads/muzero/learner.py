@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fednode.core.contract import Context, Nothing
 from fednode.workloads.muzero.batches import Batch, Batches
-from fednode.workloads.muzero.messages import LOSSES, Experience, LearnBatch, LearnerArgs, Replay
+from fednode.workloads.muzero.messages import Experience, LearnBatch, LearnerArgs, Replay
 from fednode.workloads.muzero.narde.position import MOST_MOVES, WIDTH
 from fednode.workloads.muzero.networks.building import networks_of
 from fednode.workloads.nets.threads import threads
@@ -39,7 +39,7 @@ class NetworkTrainer:
         self._args = args
         self._device = device
         self._precision = precision
-        weights = [training.policy_weight, 1, training.policy_weight, training.consistency]
+        weights = list(training.loss_weights.values())
         self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=device)
         self._scale = LossScale(1, device) if precision == "fp16" else None
 
@@ -85,5 +85,5 @@ class MuZeroLearner:
         trainer = NetworkTrainer(self._args, args.optimiser, args.rate, context.device, context.hardware.precision)
         with threads(context.hardware.threads):
             losses = [trainer.step(batches.draw(training.batch_size)) for _ in range(training.gradient_steps)]
-        figures = dict(zip(LOSSES, torch.stack(losses).mean(0).tolist(), strict=False))
+        figures = dict(zip(training.loss_weights, torch.stack(losses).mean(0).tolist(), strict=False))
         return LearnResult(optimiser=trainer.adam.optimiser(), figures=figures)

@@ -7,8 +7,6 @@ from fednode.core.values import Record
 from fednode.workloads.muzero.config import Architecture, Search, Training
 from fednode.workloads.nets.training.optimiser import Optimiser
 
-LOSSES = ("policy_loss", "value_loss", "stage_loss", "consistency_loss")  # with the rules, only the first two
-
 
 class BuildArgs(Record):
     architecture: Architecture

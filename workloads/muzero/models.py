@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from fednode.core.errors import RunError
 from fednode.workloads.muzero.narde.features import observe
 from fednode.workloads.muzero.narde.position import MOVES, OVER, STAGE, movers, scores
 from fednode.workloads.muzero.narde.rules import Rules
@@ -50,6 +51,7 @@ class RulesModel:
         return self._outputs(positions)
 
     def extend(self, node: int, parents: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """A descent that met the end of its game names any action, and the tree ignores what that gives."""
         self._positions[node] = self._rules.step(self._positions[parents, self._games], actions)
         return self._outputs(self._positions[node])
 
@@ -57,6 +59,7 @@ class RulesModel:
         """For the player who is moving or has just moved."""
         parts = np.split(positions, range(_POSITIONS_PER_CALL, len(positions), _POSITIONS_PER_CALL))
         values = np.concatenate([self._network.values(part).cpu().numpy() for part in parts])
+        check_finite(values)
         _put_scores(values, positions)
         return values
 
@@ -66,6 +69,11 @@ class RulesModel:
         outputs[:, STAGES:] = _STAGE_LOGITS[positions[:, STAGE]]
         _put_scores(outputs[:, VALUE], positions)
         return outputs
+
+
+def check_finite(values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise RunError("the run diverged: the networks' outputs are not finite; lower training.learning_rate")
 
 
 def _put_scores(values: np.ndarray, positions: np.ndarray) -> None:

@@ -62,20 +62,23 @@ def play_game(rules: Rules, agent: Player, quick: Player, game: np.ndarray, seed
             game = rules.step(game, np.array([PASS]))
             continue
         answer = _ask(legal)
-        while isinstance(answer, str) and not (answer == "undo" and choices):
+        while answer in ("hint", "chances"):
             if answer == "hint":
-                print(f"Hint: {', '.join(map(written, finish_turn(rules, agent, game, rng)[0]))}.")
-            elif answer == "chances":
-                chance = round(100 * chance_of_winning(rules, quick, game, rng))
-                print(f"X wins {chance} % and O {100 - chance} % of {ROLLOUTS} games played on from here.")
+                moves, _ = finish_turn(rules, agent, game, rng)
+                print(f"Hint: {', '.join(map(written, moves))}.")
             else:
-                print("You have no step to take back.")
+                print(f"Playing {ROLLOUTS} games on from here...", flush=True)
+                chance = round(100 * chance_of_winning(rules, quick, game, rng))
+                print(f"X wins {chance} % and O {100 - chance} %.")
             answer = _ask(legal)
-        if answer == "undo":
-            game, turn = choices.pop()
-        else:
+        if answer != "undo":
             choices.append((game, turn))
             game = rules.step(game, np.array([answer]))
+        elif choices:
+            game, turn = choices.pop()
+            print("Your last step is taken back.")
+        else:
+            print("You have made no step in this game.")
     return game
 
 

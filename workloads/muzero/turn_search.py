@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fednode.workloads.muzero.config import CANDIDATES
 from fednode.workloads.muzero.narde.position import MOVES, ODDS, ROLLING, STAGE
 from fednode.workloads.muzero.narde.rules import Rules
 from fednode.workloads.muzero.narde.turns import whole_turns
 
 Values = Callable[[np.ndarray], np.ndarray]  # of positions, for the player who has just moved
-
-CANDIDATES = 4  # the best turns by one ply, whose replies a second ply searches
 
 
 def best_moves(rules: Rules, values_of: Values, positions: np.ndarray, plies: int) -> np.ndarray:

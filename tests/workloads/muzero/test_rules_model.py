@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from narde_positions import ENDGAMES, board_of, crowded_boards, position_of, rolled
 
+from fednode.core.errors import RunError
 from fednode.workloads.muzero.config import Search
 from fednode.workloads.muzero.messages import BuildArgs
 from fednode.workloads.muzero.models import RulesModel
@@ -81,6 +82,11 @@ def test_only_two_plies_see_the_mars_that_the_next_roll_brings():
         while end[0, p.STAGE] == p.MOVING:
             end = kernels.step(end, best_moves(Rules(), values, end, plies))
         assert -end[0, :24].clip(max=0).sum() == left
+
+
+def test_values_that_overflow_choose_no_move():
+    with pytest.raises(RunError, match="not finite"):
+        best_moves(Rules(), model_with(1e30 * WEIGHTS).values, position_of({24: 15, 12: -15}, 6, 5), 1)
 
 
 def test_the_patterns_of_a_blocked_checker():

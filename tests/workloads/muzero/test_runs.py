@@ -5,10 +5,12 @@ import pytest
 import yaml
 from examples import history, long, merged, muzero, result_bytes, run_here
 from processes import steps_done
+from typer.testing import CliRunner
 
 import fednode
+from fednode.cli.main import app
 from fednode.core import memory
-from fednode.core.errors import InputError
+from fednode.core.errors import InputError, RunError
 from fednode.finished.tools import call_tool
 from fednode.workloads.muzero.tools import wilson_interval
 
@@ -81,6 +83,15 @@ def test_eval_plays_both_simple_players_or_another_run():
     assert call_tool("evaluate", RUN, episodes=2, against=other.path)["episodes"] == 2
 
 
+@pytest.mark.slow
+def test_play_takes_the_settings_of_a_match():
+    run_here(shipped("narde_rules", 1), RUN)
+    done = CliRunner().invoke(app, ["play", str(RUN), "evaluation.plies=2"], input="hint\nquit\n")
+    assert done.exit_code == 0 and "Hint: 24-" in done.output
+    with pytest.raises(InputError, match=r"evaluation\.plies"):
+        CliRunner().invoke(app, ["play", str(RUN), "evaluation.plies=3"], catch_exceptions=False)
+
+
 def test_the_interval_of_a_share_of_wins():
     assert wilson_interval(1, 10) == pytest.approx((0.7225, 1), abs=1e-4)
     assert wilson_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
@@ -102,7 +113,7 @@ def test_a_person_plays_a_whole_game(monkeypatch, capsys, name):
     monkeypatch.setattr("builtins.input", answer)
     call_tool("play", RUN)
     assert ["write one of these" in text for text in said] == [False, True] + [False] * (len(said) - 2)
-    assert said[60].startswith("Hint: ") and said[61].startswith("X wins ")
+    assert said[60].startswith("Hint: ") and "X wins " in said[61]
     assert re.search(r"Borne off: (X 15, O \d+\.\nYou get \+|X \d+, O 15\.\nYou get -)[12]", said[-1])
 
 
@@ -120,6 +131,13 @@ def test_a_person_plays_a_whole_game(monkeypatch, capsys, name):
 def test_bad_settings_are_refused(override, message):
     with pytest.raises(InputError, match=message):
         run_here(muzero(), overrides=override.split())
+
+
+@pytest.mark.slow
+def test_networks_that_diverge_in_a_match_end_the_run_with_advice_and_no_traceback():
+    with pytest.raises(RunError, match=r"outputs are not finite; lower training\.learning_rate") as caught:
+        run_here(muzero(steps=2, gradient_steps=1, dynamics="board", learning_rate=1e15))
+    assert "Traceback" not in str(caught.value)
 
 
 def test_a_replay_buffer_past_a_containers_limit_is_refused(tmp_path, monkeypatch):

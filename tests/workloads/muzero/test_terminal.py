@@ -40,14 +40,15 @@ def test_a_hint_is_the_rest_of_the_turn_and_moves_nothing(said):
 
 def test_undo_takes_back_a_step_and_the_agents_reply_but_not_the_dice(said):
     shown = said(["undo", "24-19", "any", "any", "u", "undo", "undo", "24-18", "any"])
-    assert "no step to take back" in shown[1] and "O has" in shown[3]
-    assert shown[5] in shown[3] and shown[6] == shown[2] and shown[7] == shown[0]
+    assert "no step in this game" in shown[1] and "O has" in shown[3]
+    again = [text.removeprefix("Your last step is taken back.\n") for text in shown[5:8]]
+    assert again[0] in shown[3] and again[1:] == [shown[2], shown[0]]
     assert shown[9] == shown[3]
 
 
 def test_chances_are_shown_for_both_sides(said):
     shown = said(["chances"], position_of({1: 3, 13: -1}, 2, 1))
-    assert shown[1].startswith("X wins 0 % and O 100 % of 400 games")
+    assert "X wins 0 % and O 100 %." in shown[1]
     shares = re.findall(r"(\d+) %", said(["c"])[1])
     assert sum(map(int, shares)) == 100 and 35 < int(shares[0]) < 65
 

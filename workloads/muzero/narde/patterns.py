@@ -23,8 +23,13 @@ _CHECKERS_BY_QUARTER = _HELD_BY_QUARTER + 4
 _PER_SIDE = _CHECKERS_BY_QUARTER + 4
 PATTERNS = 2 * _PER_SIDE
 
-# What brings each near 1.
-_SCALES = 1 / np.tile(np.array([8, 225, 16, 64, 45, 180, 6, 6, 4, 4, 4, 4, 7.5, 7.5, 7.5, 7.5], np.float32), 2)
+# Each is divided by a size that it seldom passes.
+_SIZES = np.empty(_PER_SIDE, np.float32)
+_SIZES[[_HELD, _STACKED, _MOST_BLOCKED, _LONGEST_WALL]] = 8, 225, 6, 6
+_SIZES[[_BLOCKED, _BLOCKED_SQUARED, _CHECKERS_BLOCKED, _CHECKERS_BLOCKED_SQUARED]] = 16, 64, 45, 180
+_SIZES[_HELD_BY_QUARTER:_CHECKERS_BY_QUARTER] = 4
+_SIZES[_CHECKERS_BY_QUARTER:] = 7.5
+_SCALES = 1 / np.tile(_SIZES, 2)
 _BITS_SET = np.array([dice.bit_count() for dice in range(1 << 6)])
 
 

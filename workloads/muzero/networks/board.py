@@ -1,7 +1,7 @@
 """A learned model whose state is the board's features, so that every feature has an exact target in every step.
 
-Moves differ by about 0.01 in value, and a model must be more exact than that. So the dynamics learns apart from the
-values, whose targets are noisy, and one small network serves all of the mover's points, as a convolution does in
+A model's error in a move's value must be far below the differences between moves. So the dynamics learns apart from
+the values, whose targets are noisy, and one small network serves all of the mover's points, as a convolution does in
 MuZero's board games: it sees a point's features and whether the step starts or ends there. A second network gives
 the totals and the dice. Only this is built in: a roll swaps the sides, and no action moves the other side's checkers.
 """
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fednode.workloads.muzero.batches import Batch
-from fednode.workloads.muzero.config import SIZES
+from fednode.workloads.muzero.config import WIDTHS
 from fednode.workloads.muzero.narde.features import (
     ACTION_FEATURES,
     ACTION_PLANES,
@@ -38,7 +38,7 @@ class BoardNetworks(Weights):
 
     @staticmethod
     def shapes(network: str) -> dict[str, tuple[int, ...]]:
-        _, width = SIZES[network]
+        width = WIDTHS[network]
         layers = {
             "points.0": (PER_POINT, width // 4),
             "points.1": (width // 4, PER_POINT),

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from fednode.workloads.muzero.batches import Batch
-from fednode.workloads.muzero.config import SIZES
+from fednode.workloads.muzero.config import WIDTHS
 from fednode.workloads.muzero.narde.features import FEATURES, observe
 from fednode.workloads.muzero.narde.patterns import PATTERNS, patterns
 from fednode.workloads.muzero.networks.losses import policy_losses, value_loss
@@ -18,7 +18,7 @@ class RulesNetwork(Weights):
 
     @staticmethod
     def shapes(network: str) -> dict[str, tuple[int, ...]]:
-        _, width = SIZES[network]
+        width = WIDTHS[network]
         return layer_shapes({"prediction.0": (FEATURES + PATTERNS, width), "prediction.1": (width, OUTPUTS)})
 
     def outputs(self, positions: np.ndarray) -> Tensor:
