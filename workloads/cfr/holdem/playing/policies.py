@@ -1,4 +1,4 @@
-"""A stored Hold'em strategy. docs/holdem.md describes its arrays."""
+"""A stored Hold'em strategy."""
 
 from itertools import product
 from typing import Protocol
