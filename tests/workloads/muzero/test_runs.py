@@ -2,14 +2,13 @@ import re
 from pathlib import Path
 
 import pytest
-import yaml
 from examples import history, long, merged, muzero, result_bytes, run_here
 from processes import steps_done
 from typer.testing import CliRunner
 
 import fednode
 from fednode.cli.main import app
-from fednode.core import memory
+from fednode.core import documents, memory
 from fednode.core.errors import InputError, RunError
 from fednode.finished.tools import call_tool
 from fednode.workloads.muzero.tools import wilson_interval
@@ -21,7 +20,7 @@ ARCHITECTURES = {"latent": {}, "board": {"training": {"dynamics": "board"}}, "ru
 
 def shipped(name, steps):
     """The config as it ships, but for its size."""
-    config = yaml.safe_load((CONFIGS / f"{name}.yaml").read_text())
+    config = documents.read(CONFIGS / f"{name}.yaml")
     return merged(config, muzero(steps=steps))
 
 
