@@ -69,6 +69,10 @@ class Training(Section):
             "consistency_loss": self.consistency,
         }
 
+    def stretch_length(self, architecture: Architecture) -> int:
+        """In positions. With the rules there is no model to unroll."""
+        return 1 if architecture == "rules" else self.unroll + 1
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.samplers > self.games_per_step:

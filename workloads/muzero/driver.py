@@ -176,12 +176,10 @@ def _memory(config: MuZeroConfig) -> Memory:
     )
     state_bytes = {"latent": 4 * latent, "board": BYTES_PER_BOARD, "rules": 0}[config.architecture]
     searching = nodes * (state_bytes + 700) + 5 * BYTES_PER_POSITION * played // training.samplers
-    stretch = training.unroll + 1
     if config.architecture == "rules":
-        stretch = 1
         origins = min(GAMES_PER_MATCH, config.evaluation.episodes) * CANDIDATES ** (config.evaluation.plies - 1)
         searching = max(searching, origins * BYTES_PER_TURN)
-    learning = training.batch_size * stretch * (32 * hidden + 4000)
+    learning = training.batch_size * training.stretch_length(config.architecture) * (32 * hidden + 4000)
     return Memory(
         shared=2 * BYTES_PER_POSITION * replay,  # the buffer, and its snapshot
         driver=2 * BYTES_PER_POSITION * (played + replay),

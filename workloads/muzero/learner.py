@@ -80,7 +80,7 @@ class MuZeroLearner:
 
     def learn(self, args: LearnBatch, context: Context) -> LearnResult:
         training = self._args.training
-        length = 1 if self._args.architecture == "rules" else training.unroll + 1
+        length = training.stretch_length(self._args.architecture)
         batches = Batches(self._replay.filled(), length, training.td_lambda, args.seed)
         trainer = NetworkTrainer(self._args, args.optimiser, args.rate, context.device, context.hardware.precision)
         with threads(context.hardware.threads):

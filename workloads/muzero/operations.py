@@ -52,6 +52,10 @@ def _weights(network: str) -> np.ndarray:
     return build(BuildArgs(architecture="latent", network=network, seed=0)).weights
 
 
+def _networks(network: str, device: str) -> LatentNetworks:
+    return LatentNetworks(LatentNetworks.shapes(network), _weights(network), device)
+
+
 def _rule(name: str, form: str, device: str, precision: str, batch: int) -> Call:
     """From numpy arrays to numpy arrays, as self-play calls it, so a GPU's time includes the transfers."""
     positions, _, moves = typical_positions(batch)
@@ -75,14 +79,14 @@ def _inferring(call: Call, device: str, precision: str) -> Call:
 
 
 def _initial(network: str, device: str, precision: str, batch: int) -> Call:
-    networks = LatentNetworks(LatentNetworks.shapes(network), _weights(network), device)
+    networks = _networks(network, device)
     return _inferring(
         partial(networks.initial, networks.tensor(observe(typical_positions(batch)[0]))), device, precision
     )
 
 
 def _recurrent(network: str, device: str, precision: str, batch: int) -> Call:
-    networks = LatentNetworks(LatentNetworks.shapes(network), _weights(network), device)
+    networks = _networks(network, device)
     positions, _, moves = typical_positions(batch)
     latents = networks.represent(networks.tensor(observe(positions)))
     return _inferring(partial(networks.recurrent, latents, networks.tensor(moves)), device, precision)
@@ -97,7 +101,7 @@ def _gradient_step(network: str, device: str, precision: str, batch: int) -> Cal
     replay.append(**(blanks | {"positions": positions}))
     start = Optimiser.at(_weights(network))
     trainer = NetworkTrainer(LearnerArgs(training=training), start, training.learning_rate, device, precision)
-    batches = Batches(replay.filled(), training.unroll + 1, training.td_lambda, seed=0)
+    batches = Batches(replay.filled(), training.stretch_length("latent"), training.td_lambda, seed=0)
     return partial(trainer.step, batches.draw(batch))
 
 
