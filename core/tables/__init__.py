@@ -37,3 +37,9 @@ Column = Annotated[str, AfterValidator(column_name)]
 def as_text(cell: str) -> str:
     """For writing: a spreadsheet must not take a name for a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """For a terminal: the first column flush left, and the others flush right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from fednode.core.contract import Fleet, Metrics
 from fednode.core.finished import BASELINES
 from fednode.core.meanings import meaning_of
-from fednode.core.tables import as_text
+from fednode.core.tables import aligned, as_text
 from fednode.workloads.federation.figures.meanings import TESTS
 
 log = logging.getLogger(__name__)
@@ -36,15 +36,14 @@ def write_table(table: Mapping[str, Mapping[str, Metrics]], headline: str, fleet
     if names:
         shown = headline if headline in names else names[0]
         words = shown.replace("_", " ")
-        log.info("%s of each model at each site; %s has all figures:\n%s", words, BASELINES, _aligned(table, shown))
+        log.info("%s of each model at each site; %s has all figures:\n%s", words, BASELINES, _summary(table, shown))
 
 
-def _aligned(table: Mapping[str, Mapping[str, Metrics]], name: str) -> str:
+def _summary(table: Mapping[str, Mapping[str, Metrics]], name: str) -> str:
     sites = [*[site for site in table[FEDERATED] if site != POOLED][:MOST_SHOWN], POOLED]
     meaning = meaning_of(name, TESTS)
     rows = [["", *sites]]
     for model, by_site in list(table.items())[: MOST_SHOWN + 1]:
         values = [by_site.get(site, {}).get(name) for site in sites]
         rows.append([model, *("" if value is None else meaning.written(value) for value in values)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
+    return aligned(rows)

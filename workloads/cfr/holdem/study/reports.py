@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 
+from fednode.core.tables import aligned
 from fednode.workloads.cfr.holdem.advisor import NEVER
 from fednode.workloads.cfr.holdem.study.decisions import Decision
 
@@ -35,12 +36,12 @@ def as_table(decision: Decision) -> str:
         [PLAYERS[seat], *_cells((decision["combos"][seat], decision["equity"][seat], decision["ev"][seat]))]
         for seat in (0, 1)
     ]
-    text += ["", *_aligned([["", "combos", "equity", "EV"], *players])]
+    text += ["", aligned([["", "combos", "equity", "EV"], *players])]
 
     reached = [(name, numbers) for name, numbers in _hands(decision) if (numbers[0] or 0) >= NEVER]
     rows = [[name, *_cells(numbers, len(actions))] for name, numbers in (_range(decision), *reached)]
     heading = ["hand", "reach", "equity", "EV", *actions, *(f"EV {name}" for name in actions)]
-    text += ["", f"the {PLAYERS[decision['player']]} is to act", *_aligned([heading, *rows])]
+    text += ["", f"the {PLAYERS[decision['player']]} is to act", aligned([heading, *rows])]
     if len(reached) < len(decision["hands"]):
         text.append(f"left out, because they do not get here: {len(decision['hands']) - len(reached)} hands")
     return "\n".join(text)
@@ -63,9 +64,3 @@ def _range(decision: Decision) -> Row:
 def _cells(numbers: Iterable[float | None], actions: int = 0) -> list[str]:
     forms = [",.3f", ".1%", "z,.2f", *[".1%"] * actions, *["z,.2f"] * actions]
     return ["-" if number is None else format(number, form) for number, form in zip(numbers, forms, strict=True)]
-
-
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for name, *cells in rows:
-        yield "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
